@@ -10,11 +10,6 @@
 #define PD_HOST_TABLE_FIND "table_find"
 // Takes a bool, then any tensors. Fails the step with them in its message unless every element is true.
 #define PD_HOST_ASSERT "assert"
-// These two take a tensor and an i32 scalar for each of its axes, past which it is padding. The first fails on an
-// element that is not finite. The second also takes a vector of limits, which repeats along the elements, and fails
-// on one that is negative or not below its limit. The first of the texts starts the message.
-#define PD_HOST_CHECK_FINITE "check_finite"
-#define PD_HOST_CHECK_INDICES "check_indices"
 // Takes any tensors, and logs them.
 #define PD_HOST_PRINT "print"
 

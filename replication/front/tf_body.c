@@ -4,7 +4,7 @@
 #include "ir/hlo.h"
 
 // The StableHLO function in the making. Besides the tensors, it takes and gives each size that is known only at run
-// time, and the random counter.
+// time, and the random counter, and it gives the findings of its checks.
 typedef struct {
     pd_tf_front *tf;
     const pd_tf_body *body;
@@ -12,6 +12,8 @@ typedef struct {
     pd_op *func;
     PD_VECTOR(pd_value **) columns; // For each argument of `func`, what each replica passes.
     pd_lowered *results;            // In terms of values inside `func`.
+    pd_lowering *lowering;
+    pd_data_checks checks;
     pd_step_argument *counter;
     bool has_constant_arguments;
 } draft;
@@ -91,12 +93,12 @@ static void give(draft *d, pd_op *end, pd_value *value, const pd_compiled_tensor
     pd_func_set_result_attr(d->func, end->operand_count - 1, "mhlo.sharding", sharding_attr(d, tensor));
 }
 
-static pd_status give_results(draft *d, pd_builder *b, const pd_lowering *lowering) {
+static pd_status give_results(draft *d, pd_builder *b) {
     const pd_op *source_end = pd_func_body(d->body->source)->last;
     pd_op *end = pd_build(b, (pd_op_spec){PD_OP_RETURN});
     d->results = PD_NEW(d->tf->arena, pd_lowered, source_end->operand_count);
     for (size_t i = 0; i < source_end->operand_count; i++) {
-        const pd_lowered *result = pd_lowering_find(lowering, pd_op_operand(source_end, i));
+        const pd_lowered *result = pd_lowering_find(d->lowering, pd_op_operand(source_end, i));
         if (!result || result->list || !result->value)
             return pd_error_at(source_end->location, PD_ERROR_UNSUPPORTED,
                                "output %zu of the replicated computation is %s, which cannot leave its core", i,
@@ -107,6 +109,10 @@ static pd_status give_results(draft *d, pd_builder *b, const pd_lowering *loweri
             if (result->sizes[axis])
                 give(d, end, result->sizes[axis], NULL);
     }
+    d->checks = pd_lowering_take_checks(d->lowering);
+    for (size_t i = 0; i < d->checks.count; i++)
+        for (size_t k = 0; k < d->checks.items[i].findings.count; k++)
+            give(d, end, d->checks.items[i].findings.items[k], NULL);
     return NULL;
 }
 
@@ -137,13 +143,12 @@ static pd_status lower_body(draft *d, bool embeds_constants) {
         PD_TRY(pass_argument(d, &b, i, embeds_constants, &inside[i]));
 
     pd_value *counter = pd_block_add_argument(b.block, pd_type_tensor(b.module, PD_U64, PD_NO_DIMS));
-    PD_AUTO(pd_lowering) *lowering =
-        pd_lowering_create(b.block, (pd_lowering_options){(int64_t)d->replica_count, counter});
+    d->lowering = pd_lowering_create(b.block, (pd_lowering_options){(int64_t)d->replica_count, counter});
     for (size_t i = 0; i < source->arguments.count; i++)
-        pd_lowering_bind(lowering, source->arguments.items[i], &inside[i]);
+        pd_lowering_bind(d->lowering, source->arguments.items[i], &inside[i]);
     for (const pd_op *op = source->first; op != source->last; op = op->next)
-        PD_TRY(pd_lower_op(lowering, op));
-    PD_TRY(give_results(d, &b, lowering));
+        PD_TRY(pd_lower_op(d->lowering, op));
+    PD_TRY(give_results(d, &b));
     settle_counter(d, counter);
     return NULL;
 }
@@ -175,10 +180,12 @@ pd_status pd_tf_launch(pd_tf_front *tf, const pd_tf_body *body, pd_lowered **out
     pd_failure *failure = lower_body(&d, false);
     if (failure && d.has_constant_arguments) {
         pd_failure_destroy(&failure);
+        pd_lowering_destroy(&d.lowering);
         pd_op_erase(d.func);
         d = blank;
         failure = lower_body(&d, true);
     }
+    PD_AUTO(pd_lowering) *lowering = d.lowering; // It owns the checks.
     PD_TRY(failure);
 
     size_t count = body->metadata->results.count;
@@ -190,6 +197,9 @@ pd_status pd_tf_launch(pd_tf_front *tf, const pd_tf_body *body, pd_lowered **out
             for (int axis = 0; axis < PD_MAX_RANK; axis++)
                 result->sizes[axis] = d.results[i].sizes[axis] ? *next++ : NULL;
         }
+        int32_t task = tf->step->plan->devices.items[body->devices[(int64_t)replica * body->metadata->core_count]].task;
+        for (size_t i = 0; i < d.checks.count; next += d.checks.items[i++].findings.count)
+            pd_tf_add_check(tf, &d.checks.items[i], next, pd_step_host(tf->step, task));
         if (d.counter)
             d.counter->next = *next++;
     }

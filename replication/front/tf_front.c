@@ -185,7 +185,9 @@ static pd_status add_results(pd_tf_front *tf, const pd_op *end) {
 
 static pd_status lower_on_host(pd_tf_front *tf, const pd_op *op, int32_t host) {
     PD_TRY(pd_lower_op(tf->host, op));
-    pd_tf_add_checks(tf, op, host);
+    pd_data_checks checks = pd_lowering_take_checks(tf->host);
+    for (size_t i = 0; i < checks.count; i++)
+        pd_tf_add_check(tf, &checks.items[i], checks.items[i].findings.items, host);
     return NULL;
 }
 

@@ -50,9 +50,8 @@ pd_status pd_tf_place_on_slice(const pd_front *front);
 // tf_host_ops.c
 bool pd_tf_is_host_op(const pd_op *op);
 pd_status pd_tf_host_op(pd_tf_front *tf, const pd_op *op, int32_t host);
-
-// tf_host_checks.c: called once an op has been lowered, which has checked its operands.
-void pd_tf_add_checks(pd_tf_front *tf, const pd_op *op, int32_t host);
+// Has a host fail the step unless the check holds. `findings` stand for the check's own, among the step's values.
+void pd_tf_add_check(pd_tf_front *tf, const pd_data_check *check, pd_value *const *findings, int32_t host);
 
 // tf_strings.c: replaces the strings of an op that only makes, moves or compares them by numbers, and refuses others.
 pd_status pd_tf_number_strings(pd_tf_front *tf, pd_op *op);

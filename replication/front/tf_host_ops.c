@@ -134,8 +134,8 @@ static pd_status add_format(const site *at, message *m, const pd_op *format) {
 }
 
 // The message is made of the op's operands from `first` on. Those before it go to the host op as they are.
-static pd_status add_message_op(const site *at, const char *name, size_t first) {
-    message m = {.settings.shown_count = pd_op_int(at->op, "summarize", DEFAULT_SHOWN_COUNT), .text = ""};
+static pd_status add_message_op(const site *at, const char *name, const char *opening, size_t first) {
+    message m = {.settings.shown_count = pd_op_int(at->op, "summarize", DEFAULT_SHOWN_COUNT), .text = opening};
     for (size_t i = 0; i < first; i++) {
         pd_lowered lowered;
         PD_TRY(pd_tf_operand(at->tf, at->op, i, &lowered));
@@ -150,9 +150,9 @@ static pd_status add_message_op(const site *at, const char *name, size_t first) 
     return NULL;
 }
 
-static pd_status add_assertion(const site *at) { return add_message_op(at, PD_HOST_ASSERT, 1); }
+static pd_status add_assertion(const site *at) { return add_message_op(at, PD_HOST_ASSERT, "assertion failed: ", 1); }
 
-static pd_status add_print(const site *at) { return add_message_op(at, PD_HOST_PRINT, 0); }
+static pd_status add_print(const site *at) { return add_message_op(at, PD_HOST_PRINT, "", 0); }
 
 typedef struct {
     const char *name;
@@ -180,4 +180,17 @@ bool pd_tf_is_host_op(const pd_op *op) { return row_of(op) != NULL; }
 pd_status pd_tf_host_op(pd_tf_front *tf, const pd_op *op, int32_t host) {
     const row *found = row_of(op);
     return found->add ? found->add(&(site){tf, op, host}) : NULL;
+}
+
+void pd_tf_add_check(pd_tf_front *tf, const pd_data_check *check, pd_value *const *findings, int32_t host) {
+    pd_host_op_settings settings = {.shown_count = 1};
+    pd_values operands = {0};
+    for (size_t i = 0; i < check->findings.count; i++) {
+        PD_PUSH(tf->arena, settings.texts, check->texts[i]);
+        PD_PUSH(tf->arena, operands, findings[i]);
+    }
+    pd_location outer = tf->step->builder.location;
+    tf->step->builder.location = check->location;
+    pd_step_add_host_op(tf->step, PD_HOST_ASSERT, host, settings, operands, NULL);
+    tf->step->builder.location = outer;
 }

@@ -8,7 +8,7 @@
 pd_lowering *pd_lowering_create(pd_block *target, pd_lowering_options options) {
     pd_arena *arena = pd_arena_create();
     pd_lowering *lowering = PD_NEW(arena, pd_lowering, 1);
-    *lowering = (pd_lowering){arena, target, options, .bound = {.arena = arena}, .facts = {{.arena = arena}}};
+    *lowering = (pd_lowering){arena, target, options, .bound = {arena}, .facts = {{arena}}, .broadcast_axes = {arena}};
     return lowering;
 }
 
@@ -32,6 +32,14 @@ const pd_lowered *pd_lowering_find(const pd_lowering *lowering, const pd_value *
 const pd_attr *pd_lowering_fold(pd_lowering *lowering, pd_value *value) {
     return pd_facts_fold(&lowering->facts, lowering->target->parent->module, value);
 }
+
+pd_data_checks pd_lowering_take_checks(pd_lowering *lowering) {
+    pd_data_checks taken = lowering->checks;
+    lowering->checks = (pd_data_checks){0};
+    return taken;
+}
+
+bool pd_is_on_host(const pd_site *s) { return s->lowering->options.replica_count == 0; }
 
 static bool is_lowered_type(const pd_type *type) {
     return type->dtype != PD_DTYPE_NONE || pd_type_holds(type, PD_TYPE_VARIANT) ||
@@ -121,7 +129,7 @@ static void finish_result(pd_site *s, size_t index) {
 }
 
 static bool applies_sharding_attribute(const pd_site *s) {
-    return s->op->result_count == 1 && s->results[0].value && s->lowering->options.replica_count > 0 &&
+    return s->op->result_count == 1 && s->results[0].value && !pd_is_on_host(s) &&
            strcmp(s->rule->name, "XlaSharding") != 0;
 }
 
@@ -163,7 +171,7 @@ static void place_on_core(const pd_site *s, pd_op *first) {
     static const char prefix[] = "TPU_REPLICATED_CORE:";
     const char *device = pd_op_text(s->op, "device");
     const char *core = device ? strstr(device, prefix) : NULL;
-    if (!core || !first || s->lowering->options.replica_count == 0)
+    if (!core || !first || pd_is_on_host(s))
         return;
     const char *text = pd_arena_format(s->arena, "{maximal device=%ld}", strtol(core + strlen(prefix), NULL, 10));
     const pd_attr *sharding = pd_attr_string(s->b->module, text);

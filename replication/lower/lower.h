@@ -24,6 +24,15 @@ typedef struct {
     pd_value *random_counter;
 } pd_lowering_options;
 
+// A condition on data, which must fail the step unless it holds.
+typedef struct {
+    pd_location location;
+    pd_values findings;       // Scalars: a bool that says whether it holds, and then what the message shows.
+    const char *const *texts; // As many: one before each that is shown, and one after all.
+} pd_data_check;
+
+typedef PD_VECTOR(pd_data_check) pd_data_checks;
+
 // New ops go at the end of `target`, with the location of the op that they come from. `target` may be in another
 // module than the TensorFlow ops.
 pd_lowering *pd_lowering_create(pd_block *target, pd_lowering_options options);
@@ -36,6 +45,8 @@ const pd_lowered *pd_lowering_find(const pd_lowering *lowering, const pd_value *
 // becomes a custom call to @Sharding with the same bytes as its mhlo.sharding, and the device
 // TPU_REPLICATED_CORE:N puts mhlo.sharding = "{maximal device=N}" on each new op.
 pd_status pd_lower_op(pd_lowering *lowering, const pd_op *op);
+// The checks of the ops that were lowered since the last call. They live as long as the lowering.
+pd_data_checks pd_lowering_take_checks(pd_lowering *lowering);
 // Whether there is a rule for the op, regions aside. A rule may still refuse some attributes or types.
 bool pd_lower_supports(const pd_op *op);
 // The dense attribute that a StableHLO value equals, if it is small and known at compile time; otherwise null.

@@ -73,6 +73,8 @@ _Noreturn void pd_refuse(pd_site *s, const char *format, ...) PD_PRINTF(2, 3); /
 // Leaves the rule if a builder has failed. Call it before relying on the rank of a value that was just built.
 void pd_check(pd_site *s);
 
+bool pd_is_on_host(const pd_site *s);
+
 // Makes `result` the first result, sizes and all, and returns its value.
 pd_value *pd_give(pd_site *s, pd_lowered result);
 pd_dtype pd_result_dtype(pd_site *s, size_t result);

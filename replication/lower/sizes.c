@@ -220,7 +220,16 @@ void pd_match_shapes(pd_site *s, pd_lowered *tensors, size_t count, int skipped)
         }
 }
 
-// The extent that two broadcast to, or one with a negative bound. A run-time size is taken to equal a static one.
+pd_value *pd_is_broadcast(pd_site *s, pd_extent own, pd_extent other) {
+    if (!own.size || pd_scalar_range(s, own.size).low > 1)
+        return NULL;
+    bool may_be = other.size ? may_differ(s, own.size, other.size)
+                             : other.bound > 1 && other.bound <= own.bound && pd_is_on_host(s);
+    return may_be ? PD_FORMULA(s, "own, other -> own == 1 & other != 1", own.size, pd_extent_size(s, other)) : NULL;
+}
+
+// The extent that two broadcast to, or one with a negative bound. Against a static size, XLA keeps a run-time one, and
+// so do cores. Hosts do too unless it is 1, which is the only size that TensorFlow's CPU kernels let differ.
 static pd_extent broadcast_extent(pd_site *s, pd_extent a, pd_extent b) {
     if (may_differ(s, a.size, b.size))
         return (pd_extent){PD_MAX(a.bound, b.bound),
@@ -231,6 +240,10 @@ static pd_extent broadcast_extent(pd_site *s, pd_extent a, pd_extent b) {
         return broadcast_extent(s, b, a);
     if (b.bound == 1 || a.bound == 1)
         return b.bound == 1 ? a : b;
+    pd_value *is_broadcast = pd_is_broadcast(s, a, b);
+    if (is_broadcast)
+        return (pd_extent){b.bound, PD_FORMULA(s, "a, b, is_broadcast -> is_broadcast ? b : min(a, b)", a.size,
+                                               pd_extent_size(s, b), is_broadcast)};
     if (a.size && a.bound > b.bound)
         return (pd_extent){b.bound, pd_hlo_min(s->b, a.size, pd_hlo_int(s->b, PD_I32, b.bound))};
     return a.bound == b.bound ? a : (pd_extent){-1};

@@ -57,6 +57,8 @@ pd_value *pd_as_static(pd_site *s, const pd_lowered *x, pd_dims dims);
 void pd_match_axes(pd_site *s, pd_lowered *a, int a_axis, pd_lowered *b, int b_axis);
 // Matches all axes but `skipped`, which may be -1, and rejects tensors that differ on them.
 void pd_match_shapes(pd_site *s, pd_lowered *tensors, size_t count, int skipped);
+// A bool that says whether a run-time size is 1 and is broadcast against `other`, or null if that cannot happen.
+pd_value *pd_is_broadcast(pd_site *s, pd_extent own, pd_extent other);
 // Readies tensors for an element-wise op, and returns the extents of its result.
 pd_extents pd_broadcast_extents(pd_site *s, pd_lowered *tensors, size_t count);
 // The same elements in row-major order, under other extents.

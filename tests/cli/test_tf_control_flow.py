@@ -141,3 +141,34 @@ def test_stateful_random_ops_have_their_distributions(podium):
     np.testing.assert_allclose(np.bincount(ranged + 2) / count, [0.2] * 5, atol=0.03)
     np.testing.assert_allclose(np.bincount(classes[0]) / count, chances, atol=0.03)
     assert sorted(shuffled) == list(range(20)) != list(shuffled)
+
+
+@pytest.mark.parametrize("trips, skipped, bad", [(3, -1, None), (4, 3, None), (6, -1, 3), (6, 3, 4)])
+def test_a_host_checks_the_indices_that_its_loops_and_branches_reach(podium, trips, skipped, bad):
+    p, x = Program(podium), normal(3)
+    table, skipped = p.input(x), p.input(I32(skipped))
+
+    def add(i, total):
+        branches = [lambda: [total], lambda: [p.op("AddV2", total, p.op("GatherV2", table, i, 0))]]
+        return [p.op("IfRegion", p.op("Equal", i, skipped, out=bool), regions=branches, is_stateless=True)]
+
+    p.output(counted_loop(p, p.input(I32(trips)), add, p.constant(0.0))[0], x.sum())
+    if bad is None:
+        p.check()
+    else:
+        assert f"has the index {bad} at element 0, outside an axis of size 3" in p.refusal()
+
+
+@pytest.mark.parametrize("values, bad", [([1, 1, 0], None), ([1, 1, 1], 3), ([0], 1)])
+def test_a_host_checks_the_indices_in_a_condition_and_leaves_the_loop(podium, values, bad):
+    p = Program(podium)
+    table = p.input(I32(values))
+    regions = [
+        lambda i: [p.op("Greater", p.op("GatherV2", table, i, 0, out=I32), 0, out=bool)],
+        lambda i: [p.op("AddV2", i, 1, out=I32)],
+    ]
+    p.output(p.op("WhileRegion", 1, out=I32, regions=regions, is_stateless=True), I32(2))
+    if bad is None:
+        p.check()
+    else:
+        assert f"has the index {bad} at element 0, outside an axis of size {len(values)}" in p.refusal()

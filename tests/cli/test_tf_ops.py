@@ -180,6 +180,66 @@ def test_a_run_time_size_of_one_broadcasts(podium):
     p.check()
 
 
+@pytest.mark.parametrize("keep_dims", [True, False])
+@pytest.mark.parametrize("x_rows, y_rows", [(1, 4), (4, 1), (4, 4), (1, 1), (1, 0)])
+def test_a_gradient_sums_over_run_time_sizes_that_were_broadcast(podium, x_rows, y_rows, keep_dims):
+    p, x, y = Program(podium, pads=True), normal(x_rows, 1), normal(2, y_rows, 3)
+    operands = [p.rows(x), p.rows(y, 1)]
+    product, shapes = p.op("Mul", *operands), [p.op("Shape", operand, out=I32) for operand in operands]
+    all_axes = p.op("BroadcastGradientArgs", *shapes, out=[I32, I32])
+    p.output(all_axes[0], I32([0, 1, 2] if x_rows != y_rows and x_rows == 1 else [0, 2]))
+    sums = [(x * y).sum((0, 1, 2) if x_rows == 1 else (0, 2)), (x * y).sum(1) if y_rows == 1 else x * y]
+    for array, total, axes, shape in zip([x, y], sums, all_axes, shapes, strict=True):
+        p.expect(total.reshape(array.shape), "Reshape", p.op("Sum", product, axes, keep_dims=keep_dims), shape)
+    p.check()
+
+
+def test_a_run_time_size_of_one_meets_a_static_one_as_in_tensorflow_on_a_host_and_as_in_xla_on_a_core(podium):
+    p, x, y = Program(podium, pads=True), normal(1), normal(4)
+    row = p.rows(x)
+    product = p.expect(x * y, "Mul", row, y)
+    shape = p.op("Shape", row, out=I32)
+    axes, _ = p.op("BroadcastGradientArgs", shape, [4], out=[I32, I32])
+    p.expect(x * y.sum(), "Reshape", p.op("Sum", product, axes, keep_dims=True), shape)
+    p.expect(np.tile(x, 4), "BroadcastTo", row, [4])
+
+    def body(whole, size):
+        return [p.op("Mul", p.op("XlaSetDynamicDimensionSize", whole, 0, size), y)]
+
+    p.output(p.replicate(body, y[None], I32([1]))[0][0], y[:1] ** 2)
+    p.check()
+
+
+@pytest.mark.parametrize("where", ["host", "core"])
+@pytest.mark.parametrize("last", [1, 3, -1])
+def test_stitching_never_drops_a_row(podium, where, last):
+    p, ids, rows = Program(podium), I32([[0, 1, 2], [2, 0, last]]), normal(2, 3)
+
+    def body(*operands):
+        return [p.op("DynamicStitch", *operands)]
+
+    stitched = p.replicate(body, ids, rows)[0][1] if where == "core" else body(p.input(ids[1]), p.input(rows[1]))[0]
+    p.output(stitched, rows[1][[1, 2, 0]])
+    if last == 1:
+        p.check()
+    else:
+        assert f"'tf.DynamicStitch' op has the index {last} at element 2, outside an axis of size 3" in p.refusal()
+
+
+@pytest.mark.parametrize("name", ["GatherV2", "GatherNd", "ScatterNd", "TensorScatterAdd", "SparseSegmentSum"])
+def test_a_host_refuses_an_index_past_the_rows_that_a_tensor_has(p, name):
+    table, ids = p.rows(normal(4, 2)), I32([3, 4])
+    operands = {
+        "GatherV2": [table, p.rows(ids), 0],
+        "GatherNd": [table, p.rows(ids[:, None])],
+        "ScatterNd": [p.rows(ids[:, None]), p.rows(normal(2, 2)), p.op("Shape", table, out=I32)],
+        "TensorScatterAdd": [table, p.rows(ids[:, None]), p.rows(normal(2, 2))],
+        "SparseSegmentSum": [table, p.input(ids), [0, 0]],
+    }
+    p.output(p.op(name, *operands[name]))
+    assert f"'tf.{name}' op has the index 4 at element 1, outside an axis of size 4" in p.refusal()
+
+
 def test_optimizers(p):
     w, m, v, g, ids = normal(4, 2), normal(4, 2), normal(4, 2) ** 2, normal(4, 2), I32([2, 0, 2])
     m1, v1 = 0.9 * m + 0.1 * g, 0.8 * v + 0.2 * g * g

@@ -1,7 +1,6 @@
 #include "worker/host/host_ops.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -103,53 +102,12 @@ static pd_status check_assertion(pd_host_op *op, const operands *tensors) {
     if (!memchr(tensors->inputs[0].data, 0, element_count(&tensors->inputs[0])))
         return NULL;
     PD_AUTO_FREE char *message = format_message(op, tensors->inputs + 1, tensors->input_count - 1);
-    return pd_error(PD_ERROR_INVALID, "assertion failed: %s", message);
+    return pd_error(PD_ERROR_INVALID, "%s", message);
 }
 
 static pd_status print(pd_host_op *op, const operands *tensors) {
     PD_AUTO_FREE char *message = format_message(op, tensors->inputs, tensors->input_count);
     pd_log(PD_LOG_INFO, "%s", message);
-    return NULL;
-}
-
-static pd_status require_sizes(const pd_host_op *op, const operands *tensors, size_t more_count) {
-    if (!tensors->input_count || !op->settings.texts.count ||
-        tensors->input_count != 1 + (size_t)tensors->inputs[0].shape.dims.count + more_count)
-        return pd_error(PD_ERROR_INVALID, "a check needs a tensor, its sizes and a message");
-    return NULL;
-}
-
-static bool is_padding(const operands *tensors, size_t index) {
-    const pd_dims *bounds = &tensors->inputs[0].shape.dims;
-    for (int axis = bounds->count - 1; axis >= 0; index /= (size_t)bounds->at[axis--])
-        if ((int64_t)(index % (size_t)bounds->at[axis]) >= pd_load_int(PD_I32, tensors->inputs[1 + axis].data, 0))
-            return true;
-    return false;
-}
-
-static pd_status check_finite(pd_host_op *op, const operands *tensors) {
-    PD_TRY(require_sizes(op, tensors, 0));
-    const pd_tensor *checked = tensors->inputs;
-    for (size_t i = 0, count = element_count(checked); i < count; i++) {
-        double value = pd_load_float(checked->shape.dtype, checked->data, i);
-        if (!isfinite(value) && !is_padding(tensors, i))
-            return pd_error(PD_ERROR_INVALID, "%s: element %zu is %g", op->settings.texts.items[0], i, value);
-    }
-    return NULL;
-}
-
-static pd_status check_indices(pd_host_op *op, const operands *tensors) {
-    PD_TRY(require_sizes(op, tensors, 1));
-    const pd_tensor *indices = tensors->inputs, *limits = &tensors->inputs[tensors->input_count - 1];
-    for (size_t i = 0, count = element_count(indices), limit_count = element_count(limits); limit_count && i < count;
-         i++) {
-        int64_t index = pd_load_int(indices->shape.dtype, indices->data, i);
-        int64_t limit = pd_load_int(PD_I64, limits->data, i % limit_count);
-        if ((index < 0 || index >= limit) && !is_padding(tensors, i))
-            return pd_error(PD_ERROR_INVALID,
-                            "'%s' op has the index %" PRId64 " at element %zu, outside an axis of size %" PRId64,
-                            op->settings.texts.items[0], index, i, limit);
-    }
     return NULL;
 }
 
@@ -159,8 +117,6 @@ static const struct {
 } rows[] = {
     {PD_HOST_TABLE_FIND, find_in_table},
     {PD_HOST_ASSERT, check_assertion},
-    {PD_HOST_CHECK_FINITE, check_finite},
-    {PD_HOST_CHECK_INDICES, check_indices},
     {PD_HOST_PRINT, print},
 };
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "replication/lower/checks.h"
 #include "replication/lower/forms.h"
 #include "replication/lower/formula.h"
 #include "replication/lower/state.h"
@@ -47,8 +48,12 @@ static void branch_at_run_time(pd_site *s, pd_value *chooser) {
     pd_op *op =
         pd_build(s->b, (pd_op_spec){s->rule->code, .operands = PD_VALUES(chooser), .region_count = region_count});
     pd_lowered **yielded = PD_NEW(s->arena, pd_lowered *, region_count);
-    for (size_t region = 0; region < region_count; region++)
+    size_t *checks = PD_NEW(s->arena, size_t, region_count + 1); // Where those of each branch begin.
+    checks[0] = s->lowering->checks.count;
+    for (size_t region = 0; region < region_count; region++) {
         yielded[region] = pd_lower_region(s, region, pd_block_create(op, region), NULL, count);
+        checks[region + 1] = s->lowering->checks.count;
+    }
     pd_form *forms = join_branches(s, yielded);
     pd_values parts = {0};
     for (size_t region = 0; region < region_count; region++) {
@@ -56,10 +61,12 @@ static void branch_at_run_time(pd_site *s, pd_value *chooser) {
         parts.count = 0;
         for (size_t i = 0; i < count; i++)
             pd_form_split(s, &forms[i], unless_fake(s, region, yielded[region], i), &parts);
+        pd_checks_yield(s, checks[0], checks[region], checks[region + 1], &parts);
         pd_hlo_return(s->b, parts.items, parts.count);
     }
     s->b->block = op->block;
     assemble_all(s, forms, count, pd_hlo_end(s->b, op, parts.count)->results, s->results);
+    pd_checks_receive(s, checks[0], op);
 }
 
 static pd_value *branch(pd_site *s) {
@@ -93,6 +100,8 @@ typedef struct {
     int64_t trips;  // A bound on the number of iterations, or UNBOUNDED.
     bool is_random; // Whether a count of the iterations goes round too, after the rest.
     pd_value *outer_random_counter;
+    size_t first_check;
+    bool condition_has_checks; // It cannot yield their findings, so they are made in the body and after the loop.
 } loop;
 
 static int64_t counter_step(pd_site *s, size_t index) {
@@ -164,7 +173,10 @@ static pd_lowered *enter(pd_site *s, const loop *l, pd_op *op, size_t region) {
 
 static void lower_condition(pd_site *s, loop *l, pd_op *op) {
     pd_lowered *arguments = enter(s, l, op, 0);
+    s->lowering->checks.count = l->first_check;
     pd_value *goes_on = pd_lower_region(s, 0, s->b->block, arguments, 1)->value;
+    l->condition_has_checks = s->lowering->checks.count > l->first_check;
+    s->lowering->checks.count = l->first_check;
     PD_REQUIRE(s, goes_on && pd_dims_product(pd_value_dims(goes_on)) == 1, "needs a scalar as its condition");
     goes_on = pd_hlo_convert(s->b, pd_hlo_reshape(s->b, goes_on, PD_NO_DIMS), PD_BOOL);
     pd_hlo_return(s->b, PD_VALUES(goes_on));
@@ -199,6 +211,8 @@ static pd_op *try_loop(pd_site *s, loop *l) {
     lower_condition(s, l, op);
     pd_lowered *arguments = enter(s, l, op, 1);
     bound_counters(s, l, arguments, PD_MAX(l->trips - 1, 0));
+    if (l->condition_has_checks)
+        pd_lower_region(s, 0, s->b->block, arguments, 1);
     pd_lowered *yielded = pd_lower_region(s, 1, s->b->block, arguments, s->count);
     bool is_settled = true;
     for (size_t i = 0; i < s->count; i++)
@@ -213,7 +227,9 @@ static pd_op *try_loop(pd_site *s, loop *l) {
         pd_form_split(s, &l->forms[i], &yielded[i], &parts);
     if (l->is_random)
         PD_PUSH(s->arena, parts, PD_FORMULA(s, "i -> i + 1", s->b->block->arguments.items[op->operand_count - 1]));
+    pd_checks_carry(s, l->first_check, op, &parts);
     pd_end_loop(s, op, parts);
+    pd_checks_receive(s, l->first_check, op);
     return op;
 }
 
@@ -232,6 +248,7 @@ static pd_value *while_loop(pd_site *s) {
         pd_refuse(s, "is nested in %d other loops, which is past the limit", MAX_LOOP_DEPTH);
     loop l = {PD_NEW(s->arena, pd_form, s->count), PD_NEW(s->arena, int64_t, s->count)};
     l.outer_random_counter = lowering->options.random_counter;
+    l.first_check = lowering->checks.count;
     l.is_random = l.outer_random_counter && draws_random_numbers(s);
     for (size_t i = 0; i < s->count; i++) {
         l.forms[i] = pd_form_of(s, &s->operands[i]);
@@ -251,6 +268,9 @@ static pd_value *while_loop(pd_site *s) {
         }
     assemble_all(s, l.forms, s->count, op->results, s->results);
     bound_counters(s, &l, s->results, l.trips);
+    lowering->options.random_counter = l.outer_random_counter;
+    if (l.condition_has_checks)
+        pd_lower_region(s, 0, s->b->block, s->results, 1);
     return NULL;
 }
 

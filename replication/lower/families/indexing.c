@@ -1,7 +1,8 @@
-// Gathers and scatters, of tensors and of variables. As under XLA, a gather clamps an index that is out of range, and
-// a scatter drops it.
+// Gathers and scatters, of tensors and of variables. On a core, as under XLA, a gather clamps an index that is out of
+// range, and a scatter drops it.
 #include <inttypes.h>
 
+#include "replication/lower/checks.h"
 #include "replication/lower/formula.h"
 #include "replication/lower/tensors.h"
 
@@ -38,6 +39,7 @@ static pd_value *gather(pd_site *s) {
                "has batch_dims %" PRId64 ", which must not exceed its axis, %d, or the rank of its indices", batch_rank,
                axis);
     match_leading(s, indices, x, (int)batch_rank, "parameters");
+    pd_check_host_indices(s, indices, x, axis, 1);
     pd_extents extents = {0};
     pd_extents_append(s, &extents, x, 0, axis);
     pd_extents_append(s, &extents, indices, (int)batch_rank, index_rank);
@@ -70,6 +72,7 @@ static pd_value *gather_nd(pd_site *s) {
     const pd_lowered *x = &s->operands[0];
     pd_dims sizes = pd_value_dims(x->value), present = sizes;
     pd_index_dims dims = nd_indexing(s, 1, sizes.count);
+    pd_check_host_indices(s, &s->operands[1], x, 0, dims.index_map.count);
     pd_extents extents = {0};
     pd_extents_append(s, &extents, &s->operands[1], 0, (int)dims.index_vector_dim);
     pd_extents_append(s, &extents, x, dims.index_map.count, sizes.count);
@@ -105,6 +108,7 @@ static pd_value *scatter_nd_into(pd_site *s, pd_lowered x, size_t at) {
     pd_dims slice = pd_dims_select(pd_value_dims(x.value), pd_dims_range(depth, whole.count));
     pd_dims batch = pd_dims_select(pd_value_dims(indices->value), pd_dims_range(0, batch_rank));
     pd_require_dims(s, updates->value, pd_dims_join(batch, slice), "updates");
+    pd_check_host_indices(s, indices, &x, 0, depth);
     if (pd_dims_product(whole) > 0)
         x.value = pd_hlo_scatter(s->b, combiner, x.value, pd_dropping_padding(s, indices), updates->value, &dims);
     return pd_give(s, x);
@@ -136,8 +140,9 @@ static pd_value *sparse_to_dense(pd_site *s) {
 static pd_value *update_rows(pd_site *s) {
     pd_integers(s, 1, "indices");
     pd_opcode combiner = prepare_updates(s, &s->operands[2]);
-    return pd_give(
-        s, pd_with_sizes(pd_scatter_rows(s, combiner, s->in[0], &s->operands[1], &s->operands[2]), &s->operands[0]));
+    pd_value *updated = pd_scatter_rows(s, combiner, s->in[0], &s->operands[1], &s->operands[2]);
+    pd_check_host_indices(s, &s->operands[1], &s->operands[0], 0, 1);
+    return pd_give(s, pd_with_sizes(updated, &s->operands[0]));
 }
 
 static pd_value *update_in_place(pd_site *s) {
@@ -172,7 +177,8 @@ static pd_value *stitch_known(pd_site *s, const pd_lowered *rows, size_t pairs) 
     return pd_take(s, pd_fit(s, rows->value, pd_dims_with(pd_value_dims(rows->value), 0, blank + 1)), sources, 0);
 }
 
-// Indices that come from data are taken to cover the result, as those made by partitioning a range do.
+// Indices with no bound are taken to cover the result, as those made by partitioning a range do. XLA compiles only
+// known indices, so there is none of its behaviour to follow, and cores check this too.
 static pd_value *stitch(pd_site *s) {
     size_t pairs = s->count / 2;
     PD_REQUIRE(s, s->count % 2 == 0, "needs as many tensors of data as of indices");
@@ -192,6 +198,8 @@ static pd_value *stitch(pd_site *s) {
              *count = PD_FORMULA(s, "last -> max(last, -1) + 1", last);
     int64_t limit = pd_scalar_range(s, count).is_bounded ? PD_NO_LIMIT : pd_extent_at(&rows, 0).bound;
     pd_extent extent = pd_extent_from(s, count, limit, "indices");
+    pd_check_indices(s, &targets, &(pd_extents){PD_DIMS(extent.bound)},
+                     limit == PD_NO_LIMIT ? "" : "; for more rows than indices, bound those with tf.minimum");
     pd_lowered result = pd_with_sizes(NULL, &rows);
     pd_value *zeros =
         pd_hlo_full(s->b, pd_value_dtype(rows.value), pd_dims_with(pd_value_dims(rows.value), 0, extent.bound), 0);

@@ -1,5 +1,6 @@
 // The fused optimizer steps. Each is a formula whose first inputs are the variables, and whose results are their new
 // values. The sparse form of a step applies the same formula to the rows that its indices name.
+#include "replication/lower/checks.h"
 #include "replication/lower/formula.h"
 #include "replication/lower/tensors.h"
 
@@ -53,6 +54,7 @@ static pd_value *sparse(pd_site *s) {
     pd_integers(s, at, "indices");
     pd_ranked(s, at - 1, pd_ranked_at_least(s, 0, 1, "variable").count, "gradient");
     pd_match_axes(s, indices, 0, &s->operands[at - 1], 0);
+    pd_check_host_indices(s, indices, &s->operands[0], 0, 1);
     pd_values state = {0};
     for (size_t i = 0; i < count; i++) {
         pd_require_dims(s, s->in[i], pd_value_dims(s->in[0]), "slots");

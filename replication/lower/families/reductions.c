@@ -1,5 +1,8 @@
 // Reductions, running reductions, and the positions of extremes.
+#include <string.h>
+
 #include "replication/lower/formula.h"
+#include "replication/lower/state.h"
 #include "replication/lower/tensors.h"
 
 static pd_value *give_reduced(pd_site *s, pd_lowered reduced, pd_dims axes) {
@@ -13,6 +16,36 @@ static pd_dims reduced_axes(pd_site *s) { return pd_known_axes(s, 1, pd_value_ra
 static pd_value *reduce(pd_site *s) {
     pd_dims axes = reduced_axes(s);
     return give_reduced(s, pd_reduce(s, s->rule->code, &s->operands[0], axes), axes);
+}
+
+static bool is_only_reshaped(const pd_value *tf_value) {
+    for (const pd_use *use = tf_value->uses; use; use = use->next)
+        if (strcmp(use->op->name, "tf.Reshape") != 0 || pd_op_operand(use->op, 1) == tf_value)
+            return false;
+    return true;
+}
+
+// The gradient of a broadcast sums over axes that may be known only at run time. Those stay, with a run-time size.
+static pd_value *sum(pd_site *s) {
+    pd_value *axis_count = s->operands[1].sizes[0];
+    const pd_broadcast_axes *axes = axis_count ? pd_map_get(&s->lowering->broadcast_axes, axis_count) : NULL;
+    if (!axes || axes->list != s->in[1] ||
+        !(pd_setting_int(s, "keep_dims", false) || is_only_reshaped(s->op->results[0])))
+        return reduce(s);
+    pd_lowered x = s->operands[0];
+    for (int axis = 0; axis < PD_MAX_RANK; axis++) {
+        if (!axes->conditions[axis] && pd_dims_find(axes->sure, axis) < 0)
+            continue;
+        pd_lowered total = pd_reduce(s, PD_OP_HLO_ADD, &x, PD_DIMS(pd_axis(s, axis, pd_value_rank(x.value))));
+        total = pd_insert_axis(s, &total, axis);
+        if (axes->conditions[axis]) {
+            total.sizes[axis] =
+                PD_FORMULA(s, "size, sums -> sums ? 1 : size", pd_size_of(s, &x, axis), axes->conditions[axis]);
+            total.value = pd_hlo_select(s->b, axes->conditions[axis], total.value, x.value);
+        }
+        x = total;
+    }
+    return pd_give(s, x);
 }
 
 static pd_value *mean(pd_site *s) {
@@ -73,7 +106,7 @@ static const pd_rule rules[] = {
     {"Max", 2, reduce, PD_SIZES_OWN, .code = PD_OP_HLO_MAXIMUM},
     {"Min", 2, reduce, PD_SIZES_OWN, .code = PD_OP_HLO_MINIMUM},
     {"Prod", 2, reduce, PD_SIZES_OWN, .code = PD_OP_HLO_MULTIPLY},
-    {"Sum", 2, reduce, PD_SIZES_OWN, .code = PD_OP_HLO_ADD},
+    {"Sum", 2, sum, PD_SIZES_OWN, .code = PD_OP_HLO_ADD},
     {"Mean", 2, mean, PD_SIZES_OWN},
     {"EuclideanNorm", 2, euclidean_norm, PD_SIZES_OWN},
     {"ArgMax", 2, extreme_position, PD_SIZES_OWN, .code = PD_OP_HLO_MAXIMUM},

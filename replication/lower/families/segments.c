@@ -1,6 +1,7 @@
 // Reductions over segments of rows, and counts of values.
 #include <float.h>
 
+#include "replication/lower/checks.h"
 #include "replication/lower/formula.h"
 #include "replication/lower/tensors.h"
 
@@ -80,6 +81,7 @@ static void check_sparse_operands(pd_site *s) {
 static pd_value *reduce_chosen(pd_site *s) {
     check_sparse_operands(s);
     pd_lowered rows = chosen_rows(s, &s->operands[0], 1);
+    pd_check_host_indices(s, &s->operands[1], &s->operands[0], 0, 1);
     pd_lowered totals = totals_of(s, PD_OP_HLO_ADD, &rows, &s->operands[2], segment_count(s, 3, 2));
     totals.value = finish(s, totals.value, &s->operands[2]);
     return pd_give(s, totals);

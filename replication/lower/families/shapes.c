@@ -5,6 +5,7 @@
 #include "replication/lower/formula.h"
 #include "replication/lower/spans.h"
 #include "replication/lower/state.h"
+#include "replication/lower/tensors.h"
 
 static pd_value *shape(pd_site *s) {
     PD_REQUIRE(s, s->op->result_count == s->count, "needs one result for each of its %zu operands", s->count);
@@ -198,18 +199,40 @@ static pd_value *broadcast_arguments(pd_site *s) {
     return PD_FORMULA(s, "a, b -> a == 1 ? b : a", full[0], full[1]);
 }
 
-// A run-time size counts as one that is not broadcast, unless it cannot be above 1.
+// Axes that depend on run-time sizes are also noted in the lowering, for the Sum that takes them.
+static pd_lowered list_broadcast_axes(pd_site *s, pd_broadcast_axes *axes, int rank, pd_dtype dtype) {
+    pd_value *is_listed[PD_MAX_RANK];
+    bool is_known = true;
+    for (int axis = 0; axis < rank; axis++)
+        is_known &= !axes->conditions[axis];
+    if (is_known)
+        return (pd_lowered){pd_hlo_ints(s->b, dtype, axes->sure.at, (size_t)axes->sure.count)};
+    for (int axis = 0; axis < rank; axis++)
+        is_listed[axis] = axes->conditions[axis] ?: pd_hlo_int(s->b, PD_BOOL, pd_dims_find(axes->sure, axis) >= 0);
+    pd_lowered list = pd_true_positions(s, &(pd_lowered){pd_vector(s, is_listed, (size_t)rank, PD_BOOL)});
+    list.value = pd_hlo_convert(s->b, list.value, dtype);
+    pd_tighten(s, &list);
+    axes->list = list.value;
+    pd_map_put(&s->lowering->broadcast_axes, list.sizes[0], pd_arena_copy(s->arena, axes, sizeof(*axes)));
+    return list;
+}
+
 static pd_value *broadcast_gradient_arguments(pd_site *s) {
     pd_extents shapes[] = {pd_operand_extents(s, 0, "first shape"), pd_operand_extents(s, 1, "second shape")};
     int rank = PD_MAX(shapes[0].bounds.count, shapes[1].bounds.count);
-    pd_dims summed[2] = {0};
-    for (int axis = 0; axis < rank && !pd_dims_equal(shapes[0].bounds, shapes[1].bounds); axis++) {
+    bool have_equal_bounds = pd_dims_equal(shapes[0].bounds, shapes[1].bounds);
+    pd_broadcast_axes summed[2] = {0};
+    for (int axis = 0; axis < rank; axis++) {
         pd_extent extents[2];
         for (size_t i = 0; i < 2; i++) {
             int own = axis - rank + shapes[i].bounds.count;
             extents[i] = own < 0 ? (pd_extent){1} : (pd_extent){shapes[i].bounds.at[own], shapes[i].sizes[own]};
-            if (extents[i].bound == 1)
-                pd_dims_push(&summed[i], axis);
+        }
+        for (size_t i = 0; i < 2; i++) {
+            if (extents[i].bound == 1 && !have_equal_bounds)
+                pd_dims_push(&summed[i].sure, axis);
+            else
+                summed[i].conditions[axis] = pd_is_broadcast(s, extents[i], extents[!i]);
         }
         PD_REQUIRE(s,
                    extents[0].bound == extents[1].bound || extents[0].bound == 1 || extents[1].bound == 1 ||
@@ -218,7 +241,7 @@ static pd_value *broadcast_gradient_arguments(pd_site *s) {
                    pd_dims_format(shapes[1].bounds).text);
     }
     for (size_t i = 0; i < 2; i++)
-        s->results[i].value = pd_hlo_ints(s->b, pd_result_dtype(s, i), summed[i].at, (size_t)summed[i].count);
+        s->results[i] = list_broadcast_axes(s, &summed[i], rank, pd_result_dtype(s, i));
     return NULL;
 }
 

@@ -1,6 +1,7 @@
 // Constants, plain copies, and tensors that are made from a shape or a range.
 #include <inttypes.h>
 
+#include "replication/lower/checks.h"
 #include "replication/lower/forms.h"
 #include "replication/lower/formula.h"
 #include "replication/lower/tensors.h"
@@ -22,6 +23,12 @@ static pd_value *forward(pd_site *s) {
     for (size_t i = 0; i < s->count; i++)
         s->results[i] = s->operands[i];
     return NULL;
+}
+
+static pd_value *check_numerics(pd_site *s) {
+    if (pd_is_on_host(s))
+        pd_check_finite(s, &s->operands[0], pd_op_text(s->op, "message") ?: "");
+    return forward(s);
 }
 
 static pd_value *fill(pd_site *s) {
@@ -84,8 +91,8 @@ static pd_value *one_hot(pd_site *s) {
 static const pd_rule rules[] = {
     {"Const", 0, constant},
     {"HostConst", 0, constant},
-    FORWARD("CheckNumerics"),
-    FORWARD("CheckNumericsV2"),
+    {"CheckNumerics", 1, check_numerics, PD_SIZES_OWN},
+    {"CheckNumericsV2", 1, check_numerics, PD_SIZES_OWN},
     FORWARD("DebugGradientIdentity"),
     FORWARD("DeepCopy"),
     FORWARD("GuaranteeConst"),
