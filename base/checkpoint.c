@@ -152,6 +152,12 @@ static pd_status read_manifest(const char *path, pd_arena *arena, json_t **out_m
     return NULL;
 }
 
+static pd_digest_hex digest_in(const json_t *manifest, const char *key) {
+    pd_digest_hex hex;
+    snprintf(hex.text, sizeof hex.text, "%s", json_string_value(json_object_get(manifest, key)) ?: "");
+    return hex;
+}
+
 pd_status pd_checkpoint_open(const char *folder, int64_t step, pd_checkpoint **out_checkpoint) {
     PD_AUTO(pd_checkpoint) *checkpoint = pd_allocate(1, sizeof *checkpoint);
     pd_arena *arena = checkpoint->arena = pd_arena_create();
@@ -164,7 +170,8 @@ pd_status pd_checkpoint_open(const char *folder, int64_t step, pd_checkpoint **o
     if (json_unpack(manifest, "{s:I, s:s, s:o}", "step", &stored_step, "identity", &identity, "shards", &shards) ||
         stored_step != step)
         return damaged(manifest_path, "does not describe this step");
-    snprintf(checkpoint->identity.text, sizeof checkpoint->identity.text, "%s", identity);
+    checkpoint->identity = digest_in(manifest, "identity");
+    checkpoint->data = (pd_data_marks){digest_in(manifest, "data_stamp"), digest_in(manifest, "data_digest")};
     json_object_foreach(shards, name, digest) {
         PD_TRY(open_shard(checkpoint, pd_arena_format(arena, "%s/%s", path, name), json_string_value(digest)));
     }
@@ -240,7 +247,7 @@ static pd_status flush_to_disk(const char *path) {
     return failure;
 }
 
-static pd_status write_manifest(pd_checkpoint_draft *draft) {
+static pd_status write_manifest(pd_checkpoint_draft *draft, const pd_data_marks *data) {
     json_auto_t *shards = json_object();
     for (const draft_shard *shard = draft->shards; shard < draft->shards + draft->shard_count; shard++) {
         if (!shard->name)
@@ -254,6 +261,10 @@ static pd_status write_manifest(pd_checkpoint_draft *draft) {
     json_auto_t *manifest =
         json_pack("{s:i, s:I, s:s, s:O}", "version", PD_CHECKPOINT_VERSION, "step", (json_int_t)draft->step, "identity",
                   pd_digest_format(draft->identity).text, "shards", shards);
+    if (*data->stamp.text)
+        json_object_set_new(manifest, "data_stamp", json_string(data->stamp.text));
+    if (*data->digest.text)
+        json_object_set_new(manifest, "data_digest", json_string(data->digest.text));
     json_object_set_new(manifest, "checksum", json_string(checksum_of(manifest).text));
     PD_AUTO(pd_output_file) *file = NULL;
     PD_TRY(pd_output_file_create(pd_arena_format(draft->arena, "%s/" MANIFEST, draft->path), &file));
@@ -262,8 +273,8 @@ static pd_status write_manifest(pd_checkpoint_draft *draft) {
     return pd_output_file_commit(file);
 }
 
-pd_status pd_checkpoint_draft_commit(pd_checkpoint_draft *draft) {
-    PD_TRY(write_manifest(draft));
+pd_status pd_checkpoint_draft_commit(pd_checkpoint_draft *draft, const pd_data_marks *data) {
+    PD_TRY(write_manifest(draft, data));
     PD_TRY(pd_checkpoint_copy_commit(draft->folder, draft->step));
     draft->path = NULL;
     return flush_to_disk(draft->folder);

@@ -24,10 +24,17 @@ void pd_checkpoint_remove_before(const char *folder, int64_t step);
 // Removes them all, and the folder if that empties it.
 void pd_checkpoints_remove(const char *folder);
 
+// What a checkpoint says of the run's data sets. Either may be empty.
+typedef struct {
+    pd_digest_hex stamp; // Of the files' metadata, so it changes with any write to them, and in a copy.
+    pd_digest_hex digest;
+} pd_data_marks;
+
 // A checkpoint whose every byte has been checked.
 typedef struct {
     pd_arena *arena;
     pd_digest_hex identity;
+    pd_data_marks data;
     pd_saved_parts parts;
     PD_VECTOR(pd_tensor_file *) shards;
 } pd_checkpoint;
@@ -44,7 +51,7 @@ pd_status pd_checkpoint_draft_create(const char *folder, int64_t step, pd_digest
                                      int32_t shard_count, pd_checkpoint_draft **out_draft);
 pd_status pd_checkpoint_draft_write(pd_checkpoint_draft *draft, int32_t shard, int64_t offset, pd_bytes bytes);
 // Digests the shards, waits for the disk, and replaces any checkpoint of the same step.
-pd_status pd_checkpoint_draft_commit(pd_checkpoint_draft *draft);
+pd_status pd_checkpoint_draft_commit(pd_checkpoint_draft *draft, const pd_data_marks *data);
 void pd_checkpoint_draft_destroy(pd_checkpoint_draft **draft);
 
 typedef struct {

@@ -233,11 +233,13 @@ pd_status pd_session_resume(pd_session *session, pd_resident *resident, const pd
                             int64_t *out_step) {
     assert(!session->saver);
     int64_t start_ns = pd_clock_now_ns(), uncounted_ns = 0;
-    session->saver = pd_saver_create(resident->shares, options, pd_loop_far_host(session->loop), &session->report);
+    session->saver = pd_saver_create(resident->shares, options, pd_loop_far_host(session->loop),
+                                     session->options.signal, &session->report);
     session->saved = resident;
     pd_restoration found;
-    PD_TRY(pd_saver_find(session->saver, &found));
+    pd_failure *failure = pd_saver_find(session->saver, &found);
     PD_AUTO(pd_checkpoint) *checkpoint = found.checkpoint;
+    PD_TRY(failure);
     for (const pd_restored_part *item = found.parts.items; item < found.parts.items + found.parts.count; item++)
         PD_TRY(put_part(session, resident, item->argument, &item->part->value, item->part->start, &uncounted_ns));
     *out_step = resident->next_step = found.step;

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "coordinator/launcher.h"
 #include "wire/board.h"
 #include "wire/hub.h"
@@ -46,9 +47,9 @@ static pd_status start_embedded(pd_loop *loop) {
     embedded_worker *worker = &loop->embedded;
     *worker = (embedded_worker){loop->options, {loop->wire, "inproc://coordinator"}};
     PD_TRY(pd_hub_open(loop->wire, &(pd_hub_options){worker->endpoint.address, 1}, &loop->hub));
-    int error = pthread_create(&worker->thread, NULL, serve_embedded, worker);
-    worker->is_started = !error;
-    return error ? pd_error(PD_ERROR_LIMIT, "cannot start a thread: %s", strerror(error)) : NULL;
+    PD_TRY(pd_thread_start(&worker->thread, serve_embedded, worker));
+    worker->is_started = true;
+    return NULL;
 }
 
 // Each launch has keys of its own, so only its own workers can connect.

@@ -14,7 +14,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/map.h"
+#include "base/thread.h"
+#include "coordinator/data_digest.h"
 #include "ir/roles.h"
+
+// A checkpoint waits this long for the digest of the data, and then does without.
+enum { DATA_DIGEST_WAIT_MS = 1000 };
 
 struct pd_saver {
     const pd_shares *shares;
@@ -23,6 +28,7 @@ struct pd_saver {
     pd_session_report *report;
     bool has_identity;
     pd_digest identity;
+    pd_data_digest data;
     int lock; // The folder, once it exists.
     int64_t saved_step;
     int64_t due_ms;
@@ -40,12 +46,13 @@ struct pd_saver {
 };
 
 pd_saver *pd_saver_create(const pd_shares *shares, const pd_checkpoint_options *options, int32_t keeper,
-                          pd_session_report *report) {
+                          const volatile sig_atomic_t *signal, pd_session_report *report) {
     pd_saver *saver = pd_allocate(1, sizeof *saver);
     *saver = (pd_saver){shares,
                         *options,
                         keeper,
                         report,
+                        .data = {options->data_sets, options->data_set_count, signal},
                         .lock = -1,
                         .due_ms = pd_clock_now_ms() + options->interval_ms,
                         .arena = pd_arena_create()};
@@ -95,6 +102,25 @@ static pd_status match_parts(const pd_plan *plan, pd_restoration *restoration) {
     return NULL;
 }
 
+static pd_status match_data(pd_saver *saver, const pd_data_marks *stored) {
+    if (!strcmp(stored->stamp.text, saver->options.data_stamp.text)) {
+        if (*stored->digest.text) {
+            saver->data.hex = stored->digest;
+            saver->data.is_known = true;
+        }
+        return NULL;
+    }
+    if (!*stored->digest.text) {
+        pd_log(PD_LOG_WARNING, "the checkpoint has no digest of all the data, so only a sample was compared");
+        return NULL;
+    }
+    pd_log(PD_LOG_INFO, "the data files were written or copied after the checkpoint, so their bytes are compared");
+    if (!pd_data_digest_compute(&saver->data))
+        return pd_error(PD_ERROR_CANCELLED, "stopped while comparing the data with the checkpoint");
+    return strcmp(stored->digest.text, saver->data.hex.text) ? pd_error(PD_ERROR_UNSUPPORTED, "it is of other data")
+                                                             : NULL;
+}
+
 // Fails with PD_ERROR_UNSUPPORTED for a checkpoint that is sound but cannot be restored.
 static pd_status open_own(pd_saver *saver, int64_t step, bool *out_is_foreign, pd_restoration *out_restoration) {
     PD_AUTO(pd_checkpoint) *checkpoint = NULL;
@@ -102,6 +128,9 @@ static pd_status open_own(pd_saver *saver, int64_t step, bool *out_is_foreign, p
     *out_is_foreign = strcmp(checkpoint->identity.text, pd_digest_format(identity_of(saver)).text) != 0;
     if (*out_is_foreign)
         return pd_error(PD_ERROR_UNSUPPORTED, "it is of another program, other inputs or other settings");
+    pd_failure *failure = match_data(saver, &checkpoint->data);
+    *out_is_foreign = failure && failure->code == PD_ERROR_UNSUPPORTED;
+    PD_TRY(failure);
     pd_restoration restoration = {step, checkpoint};
     PD_TRY(match_parts(saver->shares->plan, &restoration));
     *out_restoration = restoration;
@@ -122,6 +151,8 @@ pd_status pd_saver_find(pd_saver *saver, pd_restoration *out_restoration) {
         const char *path = pd_checkpoint_path(folder, steps.items[i], saver->arena);
         if (!failure) {
             pd_log(PD_LOG_INFO, "resuming at step %" PRId64 " from '%s'", steps.items[i], path);
+        } else if (failure->code == PD_ERROR_CANCELLED) {
+            return PD_MOVE(failure);
         } else if (failure->code != PD_ERROR_UNSUPPORTED) {
             pd_log(PD_LOG_WARNING, "the checkpoint '%s' is damaged, so the run goes back to %s: %s", path,
                    i + 1 < steps.count ? "the one before" : "its start", failure->message);
@@ -135,7 +166,7 @@ pd_status pd_saver_find(pd_saver *saver, pd_restoration *out_restoration) {
         }
     }
     saver->saved_step = out_restoration->step;
-    return NULL;
+    return saver->options.data_set_count ? pd_data_digest_start(&saver->data) : NULL;
 }
 
 int64_t pd_saver_saved_step(const pd_saver *saver) { return saver->saved_step; }
@@ -199,7 +230,8 @@ void pd_saver_write(pd_saver *saver, const pd_coord_action *action) {
 // The checkpoint before this one stays, in case this one is damaged later.
 static void *commit(void *context) {
     pd_saver *saver = context;
-    saver->failure = pd_checkpoint_draft_commit(saver->draft);
+    pd_data_marks data = {saver->options.data_stamp, pd_data_digest_await(&saver->data, DATA_DIGEST_WAIT_MS)};
+    saver->failure = pd_checkpoint_draft_commit(saver->draft, &data);
     if (!saver->failure)
         pd_checkpoint_remove_before(saver->options.folder, saver->saved_step);
     saver->is_committed = true;
@@ -209,11 +241,8 @@ static void *commit(void *context) {
 static void start_commit(pd_saver *saver) {
     saver->phase = COMMITTING;
     saver->is_committed = false;
-    int error = pthread_create(&saver->committer, NULL, commit, saver);
-    if (error) {
-        saver->failure = pd_error(PD_ERROR_LIMIT, "cannot start a thread: %s", strerror(error));
+    if ((saver->failure = pd_thread_start(&saver->committer, commit, saver)))
         finish(saver);
-    }
 }
 
 // It is beside the folder's own path, which the keeper may see too, on a shared disk.
@@ -274,6 +303,7 @@ void pd_saver_destroy(pd_saver **pointer) {
         pthread_join(saver->committer, NULL);
         finish(saver);
     }
+    pd_data_digest_end(&saver->data);
     unmap_files(saver);
     pd_checkpoint_draft_destroy(&saver->draft);
     pd_failure_destroy(&saver->failure);

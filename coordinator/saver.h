@@ -9,7 +9,7 @@ typedef struct pd_saver pd_saver;
 
 // The host `keeper`, unless it is -1, keeps a copy of each checkpoint.
 pd_saver *pd_saver_create(const pd_shares *shares, const pd_checkpoint_options *options, int32_t keeper,
-                          pd_session_report *report);
+                          const volatile sig_atomic_t *signal, pd_session_report *report);
 // Waits for a checkpoint that has all its bytes, and drops one that does not.
 void pd_saver_destroy(pd_saver **saver);
 

@@ -114,6 +114,11 @@ typedef struct {
     // is found or written.
     pd_digest (*identify)(void *context);
     void *context;
+    // The identity covers only a sample of these. They are read whole in the background, unless a checkpoint has the
+    // same `data_stamp`, which must change whenever they may have.
+    const pd_bytes *data_sets;
+    size_t data_set_count;
+    pd_digest_hex data_stamp;
     bool replaces_others; // Checkpoints of another identity are removed. Otherwise they make resuming fail.
     int64_t step_count;   // Only checkpoints of fewer steps than this are restored, so a step is always left to run.
 } pd_checkpoint_options;

@@ -9,6 +9,7 @@
 
 #include "base/checkpoint.h"
 #include "base/clock.h"
+#include "base/thread.h"
 #include "wire/link.h"
 #include "worker/compiler.h"
 #include "worker/cpus.h"
@@ -176,10 +177,7 @@ static void worker_destroy(worker **self) {
 static bool end_job_thread(worker *self, pthread_t thread) {
     self->activity.is_cancelled = true;
     pd_wire_interrupt(self->endpoint.wire);
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += self->was_told_to_stop ? CLEAN_END_S : CANCELLED_END_S;
-    return !pthread_timedjoin_np(thread, NULL, &deadline);
+    return pd_thread_join_within(thread, INT64_C(1000) * (self->was_told_to_stop ? CLEAN_END_S : CANCELLED_END_S));
 }
 
 pd_status pd_worker_serve(const pd_endpoint *endpoint, const pd_worker_options *options) {

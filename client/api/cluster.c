@@ -5,6 +5,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/thread.h"
 #include "client/api/values.h"
 
 enum { SECOND_MS = 1000, MILLISECOND_NS = 1000000, SECOND_NS = 1000000000 };
@@ -128,8 +129,7 @@ podium_error *podium_cluster_create(const podium_cluster_options *options, podiu
     if (!failure) {
         cluster->hosts = hosts;
         cluster->report.hosts = hosts->options.host_count;
-        int error = pthread_create(&cluster->thread, NULL, serve, cluster);
-        failure = error ? pd_error(PD_ERROR_LIMIT, "cannot start a thread: %s", strerror(error)) : NULL;
+        failure = pd_thread_start(&cluster->thread, serve, cluster);
     }
     if (failure)
         free_cluster(PD_MOVE(cluster));

@@ -112,8 +112,9 @@ static pd_status work(pd_session *session, void *context) {
     pd_resident *resident;
     PD_TRY(pd_session_load(session, self->plan, &(pd_load_options){0}, &resident));
     int64_t step = 0;
-    pd_checkpoint_options checkpoints = {self->checkpoint_folder,  self->checkpoint_ms, identify, self,
-                                         !self->keeps_checkpoints, self->step_count};
+    pd_checkpoint_options checkpoints = {
+        self->checkpoint_folder,       self->checkpoint_ms, identify, self, .replaces_others = !self->keeps_checkpoints,
+        .step_count = self->step_count};
     if (self->checkpoint_ms)
         PD_TRY(pd_session_resume(session, resident, &checkpoints, &step));
     for (int32_t i = 0; i < (int32_t)self->plan->arguments.count; i++) {

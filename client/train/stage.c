@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/plan_identity.h"
@@ -259,4 +260,24 @@ pd_digest pd_stage_identity(const pd_stage *stage) {
             PD_PUSH(arena, parts, {(const char *)examples->data + at, PD_MIN(size_bytes - at, SAMPLE_BYTES)});
     }
     return pd_digest_of_parts(parts.items, parts.count);
+}
+
+pd_status pd_stage_describe_data(const pd_stage *stage, pd_checkpoint_options *options) {
+    pd_bytes *data_sets = PD_NEW(stage->arena, pd_bytes, stage->data_sets.count);
+    PD_VECTOR(pd_bytes) stamps = {0};
+    for (size_t i = 0; i < stage->data_sets.count; i++) {
+        const pd_data_spec *data = &stage->spec->data.items[i];
+        struct stat file;
+        if (stat(data->path, &file))
+            return pd_error_system("cannot read '%s'", data->path);
+        const char *stamp =
+            pd_arena_format(stage->arena, "%ju %jd %jd.%ld %s", (uintmax_t)file.st_ino, (intmax_t)file.st_size,
+                            (intmax_t)file.st_ctim.tv_sec, file.st_ctim.tv_nsec, data->tensor ?: "");
+        PD_PUSH(stage->arena, stamps, {stamp, strlen(stamp)});
+        data_sets[i] = (pd_bytes){stage->data_sets.items[i]->data, pd_shape_bytes(&stage->data_sets.items[i]->shape)};
+    }
+    options->data_sets = data_sets;
+    options->data_set_count = stage->data_sets.count;
+    options->data_stamp = pd_digest_format(pd_digest_of_parts(stamps.items, stamps.count));
+    return NULL;
 }

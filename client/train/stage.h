@@ -31,5 +31,7 @@ void pd_stage_destroy(pd_stage **stage);
 
 // Computes each metric of one step, for each example of a whole batch, from the watched results.
 void pd_stage_measure(const pd_stage *stage, const pd_tensor *watched, double *out_values);
-// Digests what decides the stage's values. Data sets may be huge, so only a sample of each is read.
+// Digests what decides the stage's values, with only a sample of each data set.
 pd_digest pd_stage_identity(const pd_stage *stage);
+// Fills in the options' data sets and their stamp.
+pd_status pd_stage_describe_data(const pd_stage *stage, pd_checkpoint_options *options);

@@ -245,6 +245,7 @@ pd_status pd_training_run(const pd_training_job *job, pd_job_flags flags) {
         .replaces_others = !job->checkpoints,
         .step_count = self.step_count,
     };
+    PD_TRY(pd_stage_describe_data(training, &self.checkpoints));
     if (!flags.host_count && !flags.machines && !flags.hostfile)
         flags.host_count = job->host_count;
     flags.backend.topology = job->training.topology;

@@ -183,6 +183,26 @@ def test_a_stopped_job_resumes_to_the_same_variables_and_log(podium, folder):
     assert steps[0] < steps[1]
 
 
+@pytest.mark.parametrize("change", ["none", "rewritten", "edited"])
+def test_a_checkpoint_is_not_used_after_any_edit_to_large_data(podium, folder, change):
+    x = np.arange(1 << 21, dtype="int32")
+    np.save(folder / "x.npy", x)
+    save_tensors(folder / "both.safetensors", {"y": x})
+    job = JOB.replace("epochs: 2", "steps: STEPS") + "checkpoints: kept"
+    (folder / "job.yaml").write_text(job.replace("STEPS", "1_000_000_000"))
+    log = folder / "log.jsonl"
+    with Job(podium, "train", "job/job.yaml") as running:
+        wait_until(lambda: log.exists() and log.read_text(), running.output)
+        running.process.send_signal(signal.SIGTERM)
+        running.finish(status=os.EX_TEMPFAIL)
+    if change != "none":
+        x[5000] += change == "edited"  # Between two pieces of the identity's sample.
+        np.save(folder / "x.npy", x)
+    done = train(podium, job.replace("STEPS", str(len(read_log(folder)) + 10)), status=int(change == "edited"))
+    assert ("it is of other data" if change == "edited" else "resuming at step") in done.stderr
+    assert ("their bytes are compared" in done.stderr) == (change != "none")
+
+
 def test_a_terminal_gets_a_bar(podium, folder):
     (folder / "job.yaml").write_text(JOB.replace("epochs: 2", "steps: 1000000000").replace("log: log.jsonl", ""))
     screen, terminal = pty.openpty()
