@@ -1,11 +1,12 @@
 """Each op of the native back end at the edges of its domain. One program holds many cases, to save starts."""
 
 import math
+import re
 import statistics
 
 import numpy as np
 import pytest
-from harness import tensor_type
+from harness import load_tensors, tensor_type
 from reference import COMBINERS, COMPARISONS, Block, check
 
 FLOATS = [np.float16, np.float32, np.float64]
@@ -342,3 +343,21 @@ def test_a_loop_in_a_reducer_is_refused_where_it_stands(podium):
     ]
     message = podium.refuse(program.text(), [operands[0].sample])
     assert "program.mlir:6:" in message and "'stablehlo.while' op is not supported in the region" in message
+
+
+def test_a_scatter_into_zeros_is_made_in_its_result(podium):
+    program = """func.func @main(%at: tensor<2x1xi32>, %rows: tensor<2x64xf32>) -> tensor<9x64xf32> {
+      %zeros = stablehlo.constant dense<0.0> : tensor<9x64xf32>
+      %sum = "stablehlo.scatter"(%zeros, %at, %rows) <{scatter_dimension_numbers = #stablehlo.scatter<
+          update_window_dims = [1], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0],
+          index_vector_dim = 1>}> ({
+      ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+        %c = stablehlo.add %a, %b : tensor<f32>
+        stablehlo.return %c : tensor<f32>
+      }) : (tensor<9x64xf32>, tensor<2x1xi32>, tensor<2x64xf32>) -> tensor<9x64xf32>
+      return %sum : tensor<9x64xf32>
+    }"""
+    words = podium.write(program, [np.int32([[7], [7]]), np.ones((2, 64), np.float32)])
+    profile = podium("run", *words, "--outputs", "out", "--steps", 2, "--profile").stdout
+    assert sorted(re.findall(r" kernel +(\w+)", profile)) == ["constant", "scatter"]
+    assert load_tensors(podium.folder / "out")["result0"].sum(1).tolist() == [0] * 7 + [128, 0]

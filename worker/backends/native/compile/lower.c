@@ -141,6 +141,16 @@ static void plan_bucket(pd_compiler *c, pd_task *task, int time) {
     }
 }
 
+// An operand that a result overwrites is made where that result is wanted, if nothing needs it afterwards.
+static void pass_wishes_back(pd_compiler *c, const pd_op *op, int time) {
+    for (size_t k = 0; k < PD_MIN(op->result_count, op->operand_count); k++) {
+        pd_fact *operand = pd_fact_of(c, pd_op_operand(op, k));
+        if (pd_operand_use_of(op, k) == PD_OPERAND_OVERWRITTEN && operand->last_read == time && !operand->wish &&
+            pd_value_block(operand->value) == op->block)
+            operand->wish = pd_fact_of(c, op->results[k])->wish;
+    }
+}
+
 static void lower_all_reduce(pd_compiler *c, const pd_task *task, int time) {
     for (size_t k = 0; k < task->ops.count; k++) {
         pd_fact *result = pd_fact_of(c, task->ops.items[k]->results[0]);
@@ -211,6 +221,9 @@ pd_status pd_lower_block(pd_compiler *c, const pd_block *block, pd_storage *cons
     for (size_t k = 0; k < tasks.count; k++)
         if (tasks.items[k]->kind == PD_TASK_ALL_REDUCE)
             plan_bucket(c, tasks.items[k], (int)k + 1);
+    for (size_t k = tasks.count; k-- > 0;)
+        if (tasks.items[k]->kind == PD_TASK_OP)
+            pass_wishes_back(c, tasks.items[k]->ops.items[0], (int)k + 1);
     for (size_t k = 0; k < block->arguments.count; k++)
         pd_storage_occupy(arguments[k], pd_fact_of(c, block->arguments.items[k]), 0);
     for (size_t k = 0; k < tasks.count; k++)
