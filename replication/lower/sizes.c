@@ -259,6 +259,14 @@ static void spread_axis(pd_site *s, pd_lowered *x, int axis, pd_extent shared) {
                               pd_hlo_slice_axis(s->b, x->value, axis, 0, 1), own.size);
 }
 
+void pd_broadcast_together(pd_site *s, pd_lowered *a, int a_axis, pd_lowered *b, int b_axis) {
+    pd_extent shared = broadcast_extent(s, pd_extent_at(a, a_axis), pd_extent_at(b, b_axis));
+    if (shared.bound >= 0) {
+        spread_axis(s, a, a_axis, shared);
+        spread_axis(s, b, b_axis, shared);
+    }
+}
+
 pd_extents pd_broadcast_extents(pd_site *s, pd_lowered *tensors, size_t count) {
     int rank = 0;
     for (size_t i = 0; i < count; i++)

@@ -59,6 +59,8 @@ void pd_match_axes(pd_site *s, pd_lowered *a, int a_axis, pd_lowered *b, int b_a
 void pd_match_shapes(pd_site *s, pd_lowered *tensors, size_t count, int skipped);
 // A bool that says whether a run-time size is 1 and is broadcast against `other`, or null if that cannot happen.
 pd_value *pd_is_broadcast(pd_site *s, pd_extent own, pd_extent other);
+// Spreads a run-time size of 1 on either axis over the other. Static sizes are left for the caller to check.
+void pd_broadcast_together(pd_site *s, pd_lowered *a, int a_axis, pd_lowered *b, int b_axis);
 // Readies tensors for an element-wise op, and returns the extents of its result.
 pd_extents pd_broadcast_extents(pd_site *s, pd_lowered *tensors, size_t count);
 // The same elements in row-major order, under other extents.

@@ -175,8 +175,10 @@ def test_sorting_and_sizes_from_data(p):
 
 
 def test_a_run_time_size_of_one_broadcasts(podium):
-    p, x = Program(podium, pads=True), normal(4)
+    p, x = Program(podium, pads=True), normal(4, 2, 2)
     p.expect(x * x[:1], "Mul", p.rows(x), p.rows(x[:1]))
+    p.expect(x[:1] @ x, "BatchMatMulV2", p.rows(x[:1]), p.rows(x))
+    p.expect(x.sum((0, 2), keepdims=True), "Sum", p.rows(x), p.rows(I32([0, -1])), keep_dims=True)
     p.check()
 
 

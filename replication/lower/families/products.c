@@ -68,6 +68,8 @@ static factor multiply(pd_site *s, factor a, factor b, pd_dims wanted) {
         int other = pd_dims_find(b.labels, a.labels.at[axis]);
         if (other < 0)
             continue;
+        if (a.labels.at[axis] <= BROADCAST_LABEL)
+            pd_broadcast_together(s, &a.tensor, axis, &b.tensor, other);
         pd_match_axes(s, &a.tensor, axis, &b.tensor, other);
         PD_REQUIRE(s, pd_extent_at(&a.tensor, axis).bound == pd_extent_at(&b.tensor, other).bound,
                    "cannot multiply shapes %s and %s, as the sizes to be paired differ",

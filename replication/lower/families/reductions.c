@@ -25,13 +25,28 @@ static bool is_only_reshaped(const pd_value *tf_value) {
     return true;
 }
 
+// BroadcastGradientArgs has noted what it knew of its own results. Any other list may hold any axis.
+static const pd_broadcast_axes *run_time_axes(pd_site *s) {
+    const pd_lowered *list = &s->operands[1];
+    const pd_broadcast_axes *noted = pd_map_get(&s->lowering->broadcast_axes, list->sizes[0]);
+    if (noted && noted->list == list->value)
+        return noted;
+    pd_broadcast_axes *axes = PD_NEW(s->arena, pd_broadcast_axes, 1);
+    pd_dtype dtype = pd_value_dtype(pd_integers(s, 1, "axes"));
+    for (int axis = 0, rank = pd_value_rank(s->in[0]); axis < rank; axis++) {
+        pd_value *names_it = PD_FORMULA(s, "list, axis, from_end -> list == axis | list == from_end", list->value,
+                                        pd_hlo_int(s->b, dtype, axis), pd_hlo_int(s->b, dtype, axis - rank));
+        pd_lowered matches = pd_with_sizes(names_it, list);
+        axes->conditions[axis] = pd_reduce(s, PD_OP_HLO_OR, &matches, pd_all_axes(list->value)).value;
+    }
+    return axes;
+}
+
 // The gradient of a broadcast sums over axes that may be known only at run time. Those stay, with a run-time size.
 static pd_value *sum(pd_site *s) {
-    pd_value *axis_count = s->operands[1].sizes[0];
-    const pd_broadcast_axes *axes = axis_count ? pd_map_get(&s->lowering->broadcast_axes, axis_count) : NULL;
-    if (!axes || axes->list != s->in[1] ||
-        !(pd_setting_int(s, "keep_dims", false) || is_only_reshaped(s->op->results[0])))
+    if (!s->operands[1].sizes[0] || !(pd_setting_int(s, "keep_dims", false) || is_only_reshaped(s->op->results[0])))
         return reduce(s);
+    const pd_broadcast_axes *axes = run_time_axes(s);
     pd_lowered x = s->operands[0];
     for (int axis = 0; axis < PD_MAX_RANK; axis++) {
         if (!axes->conditions[axis] && pd_dims_find(axes->sure, axis) < 0)

@@ -85,6 +85,15 @@ for first, second in itertools.product((False, True), repeat=2):
 differentiable("matmul_batched", tf.matmul, normal(N, 1, 2, 3), normal(4, 3, M))
 differentiable("matmul_adjoint", each("BatchMatMulV2", adj_x=True, adj_y=True), normal(N, 3, 2), normal(4, 3))
 case("matmul_widening", each("BatchMatMulV3", Tout=tf.int32), *(integers(-99, 99, 3, 3, dtype=np.int8),) * 2)
+
+
+def broadcast_at_run_time(x: tf.Tensor, y: tf.Tensor, one: tf.Tensor, many: tf.Tensor) -> list[tf.Tensor]:
+    x, y = tf.boolean_mask(x, one), tf.boolean_mask(y, many)
+    return [x * y, y - x, tf.matmul(x, y), tf.einsum("...ij,...jk->...ik", y, x), tf.where(y > 0, x, y)]
+
+
+masks = np.array([False, True, False]), np.array([True, False, True, True])
+differentiable("run_time_broadcast", broadcast_at_run_time, normal(3, 2, 2), normal(4, 2, 2), *masks)
 differentiable("tensordot", lambda a, b: tf.tensordot(a, b, [[2], [0]]), normal(N, M, 3), normal(3, 2))
 for k, (equation, *shapes) in enumerate([
     ("bqhd,bkhd->bhqk", (N, M, 2, 3), (N, M, 2, 3)), ("...ij,...jk->...ik", (N, 1, 2, 3), (4, 3, 2)),
