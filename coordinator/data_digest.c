@@ -18,7 +18,8 @@ static bool read_all(pd_data_digest *digest, const volatile sig_atomic_t *signal
         }
     }
     digest->hex = pd_digest_format(chain);
-    return digest->is_known = true;
+    digest->is_known = true;
+    return true;
 }
 
 bool pd_data_digest_compute(pd_data_digest *digest) { return read_all(digest, digest->signal); }
