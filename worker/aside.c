@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/thread.h"
+
 struct pd_aside {
     pd_backend *backend;
     pthread_t thread;
@@ -37,9 +39,8 @@ pd_status pd_aside_create(const pd_backend_class *functions, pd_aside **out_asid
     PD_AUTO(pd_aside) *aside = pd_allocate(1, sizeof(*aside));
     *aside = (pd_aside){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     PD_TRY(functions->create(&(pd_backend_options){.core_count = 1}, &aside->backend));
-    aside->has_thread = !pthread_create(&aside->thread, NULL, serve, aside);
-    if (!aside->has_thread)
-        return pd_error(PD_ERROR_LIMIT, "cannot start a thread for the host's work");
+    PD_TRY(pd_thread_start(&aside->thread, serve, aside));
+    aside->has_thread = true;
     *out_aside = PD_MOVE(aside);
     return NULL;
 }

@@ -172,3 +172,13 @@ def test_a_host_checks_the_indices_in_a_condition_and_leaves_the_loop(podium, va
         p.check()
     else:
         assert f"has the index {bad} at element 0, outside an axis of size {len(values)}" in p.refusal()
+
+
+def test_a_host_checks_numerics_inside_a_loop(podium):
+    p = Program(podium)
+
+    def body(_, x):
+        return [p.op("CheckNumerics", p.op("Log", x), message="the loss")]
+
+    p.output(counted_loop(p, p.input(I32(5)), body, p.input(F32([9, 1])))[0])
+    assert "the loss: element 1 is -inf" in p.refusal()

@@ -6,8 +6,7 @@
 #include "replication/partition/sharding.h"
 
 static int64_t replica_count(pd_site *s) {
-    PD_REQUIRE(s, s->lowering->options.replica_count > 0,
-               "can run only inside a replicated computation, not on a host");
+    PD_REQUIRE(s, !pd_is_on_host(s), "can run only inside a replicated computation, not on a host");
     return s->lowering->options.replica_count;
 }
 
@@ -96,7 +95,7 @@ static pd_value *replica_id(pd_site *s) {
 static pd_value *sharding(pd_site *s) {
     const pd_attr *given =
         pd_op_attr(s->op, "_XlaSharding") ? pd_op_attr(s->op, "_XlaSharding") : pd_op_attr(s->op, "sharding");
-    if (!given || s->lowering->options.replica_count == 0)
+    if (!given || pd_is_on_host(s))
         return s->in[0];
     return pd_sharding_call(s, "Sharding", s->in[0], pd_value_dims(s->in[0]), given);
 }
