@@ -14,8 +14,6 @@ typedef struct {
     bool is_ordered; // Some fold must see the reduced loops' iterations in order.
 } tiler;
 
-static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 static bool may_vectorize(const tiler *t, int loop) {
     pd_loop_kind kind = t->kernel->loops[loop].kind;
     return kind == PD_LOOP_PARALLEL || (kind == PD_LOOP_REDUCED && !t->is_ordered);
@@ -37,9 +35,9 @@ static double access_cost(const tiler *t, const access *a) {
         width *= lanes;
     }
     if (is_contiguous && !is_irregular)
-        return (double)divide_up(width, t->registers.lanes);
+        return (double)pd_ceil_div(width, t->registers.lanes);
     if (!is_irregular && !a->is_store && span <= 4 * (double)width)
-        return 2 * (double)divide_up((int64_t)span, t->registers.lanes);
+        return 2 * (double)pd_ceil_div((int64_t)span, t->registers.lanes);
     return (double)width * (is_irregular ? 4 : a->is_store ? 2.5 : 1);
 }
 
@@ -54,7 +52,7 @@ static double cost_per_element(const tiler *t) {
             reduced_steps *= (double)loop->extent / loop->lanes;
         }
     }
-    double vectors = (double)divide_up(width, t->registers.lanes), cost = (t->op_count + 1) * vectors;
+    double vectors = (double)pd_ceil_div(width, t->registers.lanes), cost = (t->op_count + 1) * vectors;
     for (size_t k = 0; k < t->accesses.count; k++)
         cost += access_cost(t, &t->accesses.items[k]);
     for (size_t k = 0; k < t->kernel->folds.count; k++) {
@@ -155,19 +153,33 @@ static int last_loop_of(const pd_kernel *kernel, pd_loop_kind kind) {
 
 // Summing long columns one after another would stride through all of memory for each. So the rows are taken in
 // bands, which accumulate in memory. Returns the reduced loops that count the bands.
+//
+// A kernel that also stores is slowed by a band of neighbouring rows: they look like no stream that the processor would
+// fetch ahead, and a load waits for a store that is a whole number of pages before it. So its bands are single rows
+// while that keeps the sums short. Otherwise their rows are far apart, and are all loaded before any is stored.
 static pd_loop_set split_into_bands(tiler *t) {
-    enum { BAND_ROWS = 4, MOST_BANDS = 1024, TALLEST_BAND = 1 << 20 };
+    enum { BAND_ROWS = 4, MOST_BANDS = 1024, TALLEST_BAND = 1 << 20, MOST_STREAMS = 8 };
     pd_kernel *kernel = t->kernel;
     int columns = last_loop_of(kernel, PD_LOOP_PARALLEL), rows = last_loop_of(kernel, PD_LOOP_REDUCED);
     if (t->is_ordered || rows < 0 || rows > columns || has_lanes_in(kernel, PD_LOOP_REDUCED))
         return 0;
-    const pd_loop *across = &kernel->loops[columns];
-    int64_t extent = kernel->loops[rows].extent,
-            band = pd_divisor_up_to(extent, PD_MIN(PD_MAX(BAND_ROWS, extent / MOST_BANDS), TALLEST_BAND));
-    if (across->extent <= across->lanes * across->unroll || band == 1 || band == extent)
+    const pd_loop across = kernel->loops[columns];
+    int64_t extent = kernel->loops[rows].extent;
+    bool stores = kernel->stores.count > 0;
+    if (across.extent <= across.lanes * across.unroll)
         return 0;
-    pd_kernel_split_loop(kernel, rows, band);
-    return pd_loop_bit(rows + 1) - 1;
+    if (stores && extent > BAND_ROWS && extent <= MOST_BANDS)
+        return pd_loop_bit(rows + 1) - 1;
+    int64_t band = pd_divisor_up_to(extent, PD_MIN(PD_MAX(BAND_ROWS, extent / MOST_BANDS), TALLEST_BAND));
+    if (band == 1 || band == extent)
+        return 0;
+    if (!stores || band > MOST_STREAMS) {
+        pd_kernel_split_loop(kernel, rows, band);
+        return pd_loop_bit(rows + 1) - 1;
+    }
+    pd_kernel_split_loop(kernel, rows, extent / band);
+    kernel->loops[rows].unroll = (int)pd_divisor_up_to(band, BAND_ROWS / across.unroll);
+    return (pd_loop_bit(rows) - 1) | pd_loop_bit(rows + 1);
 }
 
 // `outer` has the reduced loops that go among the parallel ones.
