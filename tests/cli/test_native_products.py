@@ -41,6 +41,26 @@ def test_large_loops(on_level):
     check(on_level, program, scale=0)
 
 
+def test_column_sums_of_values_that_are_also_results(on_level):
+    program = Block()
+    zero = program.constant(np.float32(0))
+    for shape in [(700, 100), (1031, 90), (3072, 130), (6, 2048, 70), (16384, 80)]:
+        x = whole_numbers(program, 0, *shape)
+        y = program.binary("subtract", program.binary("multiply", x, x), x)
+        program.results += [y, program.reduce("add", y, zero, list(range(len(shape) - 1)))]
+    check(on_level, program, scale=0)
+
+
+def test_operands_that_are_packed_while_the_part_before_is_multiplied(on_level):
+    program = Block()
+    # Among these are passes of one band, rows that end within a tile, and too few rows to copy a whole block.
+    for m, k, n in [(140, 1100, 1100), (133, 1537, 290), (3100, 530, 600), (30, 1030, 700), (290, 2000, 64)]:
+        for left in ("km", "mk"):
+            x = whole_numbers(program, m, *({"m": m, "k": k}[axis] for axis in left))
+            program.results.append(program.dot(x, whole_numbers(program, n, k, n), left, "kn", ""))
+    check(on_level, program, scale=0)
+
+
 @pytest.mark.parametrize(("features", "groups"), [((3, 20), 1), ((16, 32), 1), ((24, 24), 24), ((32, 32), 2)])
 def test_convolutions_and_their_gradients(on_level, features, groups):
     program, (inputs, outputs), ones, ahead = Block(), features, [1, 1], [False, False]

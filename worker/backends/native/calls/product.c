@@ -12,8 +12,6 @@ PD_RECORD(pd_product_call_record, pd_product_call, PD_NESTED(pd_product_call, pr
 
 enum { ROUND_COUNT = 3 };
 
-static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 static int64_t iterations(const pd_product_call *call, bool of_sums) {
     int64_t count = 1;
     for (size_t k = 0; k < call->loops.count; k++)
@@ -46,15 +44,15 @@ typedef struct {
 // Tasks with the same columns each pack them, and those with the same rows each read them.
 static division divide(const pd_product *p, int64_t matrices, int64_t task_count) {
     enum { ROWS_PER_PACKING = 24, COLUMNS_PER_READING = 6 };
-    int64_t width = pd_product_panel_columns(p), panels = divide_up(p->columns, width);
+    int64_t width = pd_product_panel_columns(p), panels = pd_ceil_div(p->columns, width);
     division best = {1, 1, 1};
     double least = -1;
     for (int64_t groups = PD_MIN(matrices, task_count); groups > 0; groups--) {
         for (int64_t column_parts = PD_MIN(panels, task_count / groups); column_parts > 0; column_parts--) {
             int64_t row_parts = p->is_thin ? 1 : PD_MIN(p->rows, task_count / groups / column_parts);
-            double time = (double)divide_up(matrices, groups) *
-                          (double)(divide_up(p->rows, row_parts) + ROWS_PER_PACKING) *
-                          (double)(divide_up(panels, column_parts) * width + COLUMNS_PER_READING);
+            double time = (double)pd_ceil_div(matrices, groups) *
+                          (double)(pd_ceil_div(p->rows, row_parts) + ROWS_PER_PACKING) *
+                          (double)(pd_ceil_div(panels, column_parts) * width + COLUMNS_PER_READING);
             if (least < 0 || time < least) {
                 least = time;
                 best = (division){groups, row_parts, column_parts};
@@ -112,7 +110,7 @@ static pd_status run(const pd_call_task *task) {
     int64_t width = pd_product_panel_columns(p), group = task->index / d.column_parts / d.row_parts;
     range matrices = part_of(matrix_count, group, d.groups);
     range rows = part_of(p->rows, task->index / d.column_parts % d.row_parts, d.row_parts);
-    range panels = part_of(divide_up(p->columns, width), task->index % d.column_parts, d.column_parts);
+    range panels = part_of(pd_ceil_div(p->columns, width), task->index % d.column_parts, d.column_parts);
     range *cut = task->round_count > 1 ? choose_cut(p, &matrices, &rows, &panels) : NULL;
     if (cut)
         cut_to_round(cut, task->round);

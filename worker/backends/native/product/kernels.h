@@ -43,6 +43,16 @@ typedef struct {
     int64_t count, apart, stride;
 } pd_product_fetch;
 
+// Lines of f32 for a strip to pack while it multiplies: one for every so many words that a tile sums. The strip moves
+// this past those that it has copied, which may be none.
+enum { PD_WORDS_PER_COPY = 16 };
+typedef struct {
+    const char *from;
+    char *to;
+    int64_t count, stride;
+    int64_t rows, row_bytes; // That a line has of `a`, as for pack_rows. With no rows it is a panel's width of `b`.
+} pd_product_copy;
+
 // A tile is the rows and columns of a result that stay in registers while the depth is summed, and a strip is tiles
 // side by side, one for each of some panels of `b`. Strides are in bytes.
 typedef struct {
@@ -54,6 +64,7 @@ typedef struct {
     char *c;
     int64_t a_row_stride, a_word_stride, b_word_stride, b_panel_stride, earlier_row_stride, c_row_stride;
     pd_product_fetch ahead;
+    pd_product_copy *copy;     // May be null.
     const int32_t *row_starts; // For quads: what each row's sums start from.
     bool is_bf16;
 } pd_product_strip;

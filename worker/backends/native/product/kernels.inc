@@ -296,7 +296,29 @@ typedef struct {
     pd_word_kind kind;
     int rows, vectors, unrolled_words;
     int64_t a_row_stride, a_word_stride, b_word_stride;
+    bool copies;
 } tile_form;
+
+INLINE void copy_line(pd_product_copy *copy) {
+    enum { LINES_AHEAD = 6, TILE_BYTES = PD_TILE_ROWS * PD_WORD_BYTES, PANEL_BYTES = PANEL_COLUMNS * PD_WORD_BYTES };
+    const char *from = copy->from, *ahead = from + LINES_AHEAD * copy->stride;
+    char *to = copy->to;
+    int64_t size_bytes = copy->rows * PD_WORD_BYTES, apart = PD_TILE_ROWS * copy->row_bytes;
+    copy->from += copy->stride;
+    copy->to += size_bytes ? TILE_BYTES : PANEL_BYTES;
+    copy->count--;
+    if (size_bytes == 0) {
+        PD_UNROLLED for (int at = 0; at < PANEL_BYTES; at += sizeof(words)) {
+            __builtin_prefetch(ahead + at);
+            store(to + at, load_bytes(from + at, sizeof(words)));
+        }
+        return;
+    }
+    for (int64_t at = 0; at < size_bytes + PD_LINE_BYTES - 1; at += PD_LINE_BYTES)
+        __builtin_prefetch(ahead + at);
+    for (const char *end = from + size_bytes; from < end; from += TILE_BYTES, to += apart)
+        memcpy(to, from, TILE_BYTES);
+}
 
 INLINE void add_word(tile_form f, const char *a, const char *b, tile_sums *sums) {
     words columns[TILE_VECTORS];
@@ -352,6 +374,8 @@ INLINE void multiply_tile(const pd_product_strip *s, tile_form f, int64_t panel)
         PD_UNROLLED for (int word = 0; word < f.unrolled_words; word++, a += f.a_word_stride, b += f.b_word_stride)
             add_word(f, a, b, &sums);
         __builtin_prefetch(ahead, 0, 2);
+        if (f.copies && left % (PD_WORDS_PER_COPY / STEP_WORDS) == 0 && s->copy->count > 0)
+            copy_line(s->copy);
     }
     for (int64_t left = s->words % f.unrolled_words; left > 0; left--, a += f.a_word_stride, b += f.b_word_stride)
         add_word(f, a, b, &sums);
@@ -373,6 +397,15 @@ INLINE void multiply_tile(const pd_product_strip *s, tile_form f, int64_t panel)
 INLINE void multiply_tiles(const pd_product_strip *s, tile_form f) {
     for (int64_t panel = 0; panel < s->panels; panel++)
         multiply_tile(s, f, panel);
+}
+
+INLINE void multiply_copying_tiles(const pd_product_strip *s, tile_form f) {
+    tile_form copying = f;
+    copying.copies = true;
+    if (s->copy)
+        multiply_tiles(s, copying);
+    else
+        multiply_tiles(s, f);
 }
 
 INLINE void multiply_strip_rows(const pd_product_strip *s, pd_word_kind kind, int vectors) {
@@ -403,11 +436,13 @@ FUNCTION __attribute__((noinline)) bool multiply_unrolled(const pd_product_strip
     if (s->kind != PD_WORD_F32 || s->columns != PANEL_COLUMNS || s->b_word_stride != B_WORD)
         return false;
     if (s->rows == PD_TILE_ROWS && s->a_word_stride == PD_WORD_BYTES)
-        multiply_tiles(s, (tile_form){PD_WORD_F32, PD_TILE_ROWS, TILE_VECTORS, STEP_WORDS, s->a_row_stride, PD_WORD_BYTES, B_WORD});
+        multiply_copying_tiles(s, (tile_form){PD_WORD_F32, PD_TILE_ROWS, TILE_VECTORS, STEP_WORDS, s->a_row_stride, PD_WORD_BYTES, B_WORD});
     else if (s->rows == 4 && s->a_word_stride == PD_WORD_BYTES)
         multiply_tiles(s, (tile_form){PD_WORD_F32, 4, TILE_VECTORS, STEP_WORDS, s->a_row_stride, PD_WORD_BYTES, B_WORD});
     else if (s->rows == PD_TILE_ROWS && s->a_word_stride == INTERLEAVED && s->a_row_stride == PD_WORD_BYTES)
-        multiply_tiles(s, (tile_form){PD_WORD_F32, PD_TILE_ROWS, TILE_VECTORS, STEP_WORDS, PD_WORD_BYTES, INTERLEAVED, B_WORD});
+        multiply_copying_tiles(s, (tile_form){PD_WORD_F32, PD_TILE_ROWS, TILE_VECTORS, STEP_WORDS, PD_WORD_BYTES, INTERLEAVED, B_WORD});
+    else if (s->rows == PD_TILE_ROWS && s->a_row_stride == PD_WORD_BYTES)
+        multiply_tiles(s, (tile_form){PD_WORD_F32, PD_TILE_ROWS, TILE_VECTORS, STEP_WORDS, PD_WORD_BYTES, s->a_word_stride, B_WORD});
     else
         return false;
     return true;
