@@ -1,6 +1,6 @@
 """Times a Llama step on two hosts over a slow link, to show how much of the exchange hides behind the computation.
 
-    JAX_VENV/bin/python bench/overlap.py [--gigabits 1] [--tokens 2048] [--torch PYTHON]
+    JAX_VENV/bin/python bench/overlap.py [--gigabits 1] [--tokens 2048] [--torch PYTHON] [--script]
 
 It needs jax, and the right to make namespaces. Each host is a network namespace with half of the CPUs, and tc shapes
 what it sends. Computation is the step's time with no shaping, and exchange the time that a host's bytes need. Choose
@@ -18,7 +18,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-os.environ |= {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1", "GLOO_SOCKET_IFNAME": "wire"}
+os.environ |= {"JAX_PLATFORMS": "podium" if "--be-script" in sys.argv else "cpu"}
+os.environ |= {"TPU_SKIP_MDS_QUERY": "1", "GLOO_SOCKET_IFNAME": "wire"}
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "cli"))
 
 import jax
@@ -83,6 +84,35 @@ def be_jax_host(options: argparse.Namespace) -> None:
     for _ in range(STEPS):
         weights = jax.block_until_ready(jitted(weights, tokens))
     print((time.perf_counter() - start) / STEPS)
+
+
+def be_podium_script(options: argparse.Namespace) -> None:
+    """The same loop as a script on podium's JAX platform. Reading a weight waits for all that the steps have left."""
+    jitted, _, (weights, tokens) = workload(options, options.kind)
+    times = []
+    for steps in (2, 2, 2 + STEPS):
+        start = time.perf_counter()
+        for _ in range(steps):
+            weights = jax.block_until_ready(jitted(weights, tokens))
+        np.asarray(weights["head"])
+        times.append(time.perf_counter() - start)
+    print((times[2] - times[1]) / STEPS)
+
+
+def time_script(options: argparse.Namespace, podium: Podium, network: Network, kind: str) -> float:
+    settings = {"PODIUM_MACHINES": ",".join(network.names), "PODIUM_LISTEN": Network.HEAD}
+    command = [
+        *network.prefix,
+        sys.executable,
+        __file__,
+        "--kind",
+        kind,
+        "--tokens",
+        str(options.tokens),
+        "--be-script",
+    ]
+    environment = podium.environment | network.environment | settings
+    return float(subprocess.check_output(command, env=environment, timeout=DEADLINE_S))
 
 
 def time_hosts(network: Network, *command: Any) -> float:
@@ -157,6 +187,8 @@ def compare(options: argparse.Namespace, kind: str, podium: Podium, network: Net
     line = (
         f"{kind}: computation {compute_s:.3f} s, exchange {exchange_s:.3f} s, step {step_s:.3f} s ({ratio:.2f} times)"
     )
+    if options.script:
+        line += f"; as a JAX script {time_script(options, podium, network, kind):.3f} s"
     for peer, peer_s in time_peers(options, network, kind).items():
         line += f"; {peer} {peer_s:.3f} s ({peer_s / step_s:.2f} times podium's)"
     print(line, flush=True)
@@ -179,11 +211,16 @@ def main() -> None:
     parser.add_argument("--kind", choices=["replicated", "sharded"], help="how the weights are held (default: both)")
     parser.add_argument("--no-jax", action="store_true", help="do not time JAX's own two processes")
     parser.add_argument("--torch", help="a Python with PyTorch, to time its DDP and FSDP too")
+    parser.add_argument("--script", action="store_true", help="time podium's JAX platform too, which must be installed")
+    parser.add_argument("--be-script", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--rank", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--first-host", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.rank is not None:
         be_jax_host(options)
+        return
+    if options.be_script:
+        be_podium_script(options)
         return
     jax.config.update("jax_num_cpu_devices", HOSTS)
     kinds = [options.kind] if options.kind else ["replicated", "sharded"]

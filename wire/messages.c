@@ -28,7 +28,7 @@ static PD_RECORD(bound_record, pd_bound_buffer, PD_FIELD(pd_bound_buffer, buffer
                  PD_FIELD(pd_bound_buffer, is_written, BOOL), PD_FIELD(pd_bound_buffer, is_overwritten, BOOL));
 static PD_RECORD(load_record, pd_load, PD_FIELD(pd_load, host_plan, BYTES),
                  PD_NESTED_LIST(pd_load, launches, members_record), PD_NESTED_LIST(pd_load, bound, bound_record),
-                 PD_FIELD(pd_load, feed, BYTES));
+                 PD_FIELD(pd_load, feed, BYTES), PD_FIELD(pd_load, is_one_launch, BOOL));
 static PD_RECORD(loaded_record, pd_load_reply, PD_FIELD(pd_load_reply, target, DIGEST),
                  PD_LIST(pd_load_reply, missing, I32), PD_FIELD(pd_load_reply, cpu_target, DIGEST),
                  PD_FIELD(pd_load_reply, encoded_target, BYTES));

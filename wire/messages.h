@@ -14,7 +14,7 @@
 #include "wire/trace.h"
 
 enum {
-    PD_PROTOCOL_VERSION = 3,
+    PD_PROTOCOL_VERSION = 4,
     PD_MAX_MESSAGE_BYTES = 1 << 30, // Only a program or its code comes near this.
     PD_CHUNK_BYTES = 256 << 10,     // Tensors travel in parts no larger than this.
     PD_CHUNKS_IN_FLIGHT = 16,
@@ -103,6 +103,7 @@ typedef struct {
     PD_VECTOR(pd_launch_members) launches; // One for each action.
     PD_VECTOR(pd_bound_buffer) bound;
     pd_bytes feed;
+    bool is_one_launch; // On all hosts a step is one launch, and nothing that it updates is watched.
 } pd_load;
 
 typedef struct {

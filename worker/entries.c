@@ -247,6 +247,21 @@ static pd_status carry_out(pd_host *host, const pd_entry *entry, size_t place, p
     return pd_error(PD_ERROR_INVALID, "the coordinator sent an entry of no known kind");
 }
 
+static bool is_unfinished(const pd_host *host, int64_t id) {
+    const pd_shard_storage *storage = pd_shards_find(host->shards, id);
+    return storage && storage->postponed_at == host->postponing->position;
+}
+
+// A run decides for itself.
+static bool needs_finished_step(const pd_host *host, const pd_entry *entry) {
+    if (entry->kind == PD_ENTRY_PUT || entry->kind == PD_ENTRY_GET)
+        return is_unfinished(host, entry->boxes.items->id);
+    for (size_t i = 0; entry->kind == PD_ENTRY_FREE && i < entry->ids.count; i++)
+        if (is_unfinished(host, entry->ids.items[i]))
+            return true;
+    return entry->kind != PD_ENTRY_FREE && entry->kind != PD_ENTRY_RUN;
+}
+
 static const char *copy_text(pd_arena *arena, const char *text) {
     return text ? pd_arena_format(arena, "%s", text) : NULL;
 }
@@ -268,6 +283,8 @@ pd_status pd_host_run_batch(pd_host *host, const pd_batch *batch, pd_arena *aren
     for (size_t i = 0; i < batch->entries.count && !host->has_abandoned_entry; i++) {
         if (host->activity->is_cancelled)
             return pd_error(PD_ERROR_CANCELLED, "the entries were cancelled");
+        if (host->postponing && needs_finished_step(host, &batch->entries.items[i]))
+            PD_TRY(pd_host_finish_step(host));
         pd_entry_result result = {batch->entries.items[i].position};
         PD_AUTO(pd_failure) *failure =
             carry_out(host, &batch->entries.items[i], out_reply->results.count, arena, &result);

@@ -158,6 +158,9 @@ pd_status pd_actions_prepare(pd_host_plan *host_plan) {
     if (host_plan->host->tracer)
         pd_tracer_reserve(host_plan->host->tracer, core_limit_of(host_plan));
     host_plan->transfer_counts = PD_NEW(host_plan->arena, int64_t, core_limit_of(host_plan));
+    host_plan->is_written = PD_NEW(host_plan->arena, bool, host_plan->plan.buffers.count);
+    for (size_t i = 0; i < host_plan->load.bound.count; i++)
+        host_plan->is_written[host_plan->load.bound.items[i].buffer] = host_plan->load.bound.items[i].is_written;
     host_plan->actions = PD_NEW(host_plan->arena, pd_ready_action, host_plan->plan.actions.count);
     for (size_t i = 0; i < host_plan->plan.actions.count; i++) {
         const pd_plan_action *action = &host_plan->plan.actions.items[i];
@@ -174,10 +177,19 @@ pd_status pd_actions_prepare(pd_host_plan *host_plan) {
 }
 
 void pd_actions_release(pd_host_plan *host_plan) {
+    if (host_plan->host->postponing == host_plan)
+        pd_failure_ignore(pd_host_finish_step(host_plan->host));
     for (size_t i = 0; host_plan->actions && i < host_plan->plan.actions.count; i++) {
         pd_collectives_destroy(&host_plan->actions[i].launch.collectives);
         pd_host_op_destroy(&host_plan->actions[i].host_op);
     }
+}
+
+static bool is_updated(const pd_bound_buffer *bound) { return bound->is_written && !bound->is_overwritten; }
+
+static bool is_updated_in_same_place(const pd_host_plan *host_plan, const pd_bound_buffer *bound, int64_t id) {
+    const pd_shard_storage *storage = pd_shards_find(host_plan->host->shards, id);
+    return storage && storage->reference_count == 1 && storage->buffer == host_plan->buffers[bound->buffer];
 }
 
 // What is only read comes first and is held, so that it stays as it is if the same shard is also written.
@@ -189,6 +201,9 @@ static pd_status open_shards(pd_host_plan *host_plan, const pd_entry *entry) {
             if (bound->is_written != is_written)
                 continue;
             pd_purpose purpose = PD_TO_READ;
+            if (host_plan->host->postponing && is_updated(bound) &&
+                !is_updated_in_same_place(host_plan, bound, entry->ids.items[i]))
+                PD_TRY(pd_host_finish_step(host_plan->host));
             if (is_written)
                 purpose = bound->is_overwritten ? PD_TO_OVERWRITE : PD_TO_UPDATE;
             PD_TRY(pd_shards_open(
@@ -219,6 +234,8 @@ static void list_buffers(const pd_host_plan *host_plan, pd_indices indices, pd_b
 }
 
 static pd_status bind_shards(pd_host_plan *host_plan, const pd_entry *entry) {
+    if (host_plan->host->postponing != host_plan || host_plan->constants_to_repeat.count)
+        PD_TRY(pd_host_finish_step(host_plan->host));
     PD_TRY(open_shards(host_plan, entry));
     PD_TRY(pack_shards(host_plan, entry->step_count));
     for (size_t i = 0; i < host_plan->load.bound.count; i++)
@@ -242,7 +259,7 @@ static pd_status bind_shards(pd_host_plan *host_plan, const pd_entry *entry) {
     return NULL;
 }
 
-static pd_status run_launch(pd_host_plan *host_plan, size_t action, int64_t step) {
+static pd_status run_launch(pd_host_plan *host_plan, size_t action, int64_t step, pd_launch_part part) {
     enum { STEP_STRIDE = 4099, POSITION_STRIDE = 1000003 }; // Primes, so that launches close together differ.
     pd_host *host = host_plan->host;
     pd_backend *backend = host_plan->actions[action].backend;
@@ -254,8 +271,10 @@ static pd_status run_launch(pd_host_plan *host_plan, size_t action, int64_t step
         pd_host_thread_start(host->host_thread, launch);
         return NULL;
     }
+    launch->part = part;
     host->activity->working += (int)launch->call_count - 1;
     pd_failure *failure = backend->functions->execute(backend, launch);
+    host->postponing = part == PD_LAUNCH_URGENT && !failure ? host_plan : NULL;
     host->activity->working -= (int)launch->call_count - 1;
     if (failure)
         create_collectives(host_plan, action);
@@ -264,6 +283,16 @@ static pd_status run_launch(pd_host_plan *host_plan, size_t action, int64_t step
     for (size_t i = 0; i < launch->call_count; i++)
         atomic_store_explicit(launch->calls[i].place, NULL, memory_order_relaxed);
     return failure;
+}
+
+pd_status pd_host_finish_step(pd_host *host) {
+    return host->postponing ? run_launch(host->postponing, 0, 0, PD_LAUNCH_POSTPONED) : NULL;
+}
+
+// Every host gives the same answer. On one machine there is no link to keep busy.
+static bool may_postpone(const pd_host_plan *host_plan) {
+    return host_plan->load.is_one_launch && host_plan->exchanges && !host_plan->host->is_only_machine &&
+           host_plan->actions->backend->functions->can_postpone;
 }
 
 static pd_tensor *view_buffers(const pd_host_plan *host_plan, pd_indices buffers, pd_tensor *views) {
@@ -281,13 +310,14 @@ static pd_status run_host_op(pd_host_plan *host_plan, const pd_plan_action *acti
                           call->outputs.count, (pd_host_printer){pd_host_plan_print, host_plan});
 }
 
-static pd_status run_actions(pd_host_plan *host_plan, int64_t step) {
+static pd_status run_actions(pd_host_plan *host_plan, int64_t step, bool is_continued) {
+    pd_launch_part part = is_continued && may_postpone(host_plan) ? PD_LAUNCH_URGENT : PD_LAUNCH_WHOLE;
     pd_host *host = host_plan->host;
     for (size_t i = 0; i < host_plan->plan.actions.count; i++) {
         const pd_plan_action *action = &host_plan->plan.actions.items[i];
         int64_t begin_ns = pd_tracer_begin(host->tracer);
         switch (action->kind) {
-        case PD_ACTION_LAUNCH: PD_TRY(run_launch(host_plan, i, step)); break;
+        case PD_ACTION_LAUNCH: PD_TRY(run_launch(host_plan, i, step, part)); break;
         case PD_ACTION_COPY:
             PD_TRY(pd_copies_run(host_plan->actions[i].copies, host->peers, may_spin(host_plan), &host->staging));
             pd_tracer_end(host->tracer, "copy", "copies", begin_ns);
@@ -325,6 +355,8 @@ static bool holds_buffer(void *host_plan, int32_t buffer) { return ((pd_host_pla
 
 static pd_status write_buffer(void *context, const pd_tensor *source, int32_t buffer, const pd_region_copy *copy) {
     pd_host_plan *host_plan = context;
+    if (host_plan->is_written[buffer])
+        PD_TRY(pd_host_finish_step(host_plan->host));
     pd_backend *backend = pd_host_plan_backend_of(host_plan, buffer);
     return backend->functions->write(backend, source, host_plan->buffers[buffer], copy);
 }
@@ -342,7 +374,8 @@ static pd_status begin_steps(pd_host_plan *host_plan, const pd_entry *entry, pd_
             result->input_ns += pd_clock_now_ns() - start_ns;
             pd_tracer_end(host_plan->host->tracer, "input", "input", start_ns);
         }
-        pd_failure *failure = run_actions(host_plan, step);
+        pd_failure *failure =
+            run_actions(host_plan, step, entry->is_continued || step + 1 < entry->first_step + entry->step_count);
         // A client that calls one step at a time numbers none of them.
         if (failure && (step || entry->step_count > 1 || host_plan->exchanges))
             return pd_failure_note(failure, "in step %" PRId64, step + 1);
@@ -364,13 +397,18 @@ static pd_status replace_feed(pd_host_plan *host_plan, pd_bytes description) {
 
 pd_status pd_host_plan_run(pd_host_plan *host_plan, const pd_entry *entry, pd_arena *arena,
                            pd_entry_result *out_result) {
-    host_plan->position = entry->position;
     if (entry->data.size)
         PD_TRY(replace_feed(host_plan, entry->data));
+    host_plan->position = entry->position;
     pd_failure *failure = bind_shards(host_plan, entry);
     if (!failure)
         failure = begin_steps(host_plan, entry, arena, out_result);
-    for (size_t i = 0; i < host_plan->load.bound.count; i++)
+    if (failure && host_plan->host->postponing)
+        failure = pd_failure_join(failure, pd_host_finish_step(host_plan->host));
+    for (size_t i = 0; i < host_plan->load.bound.count; i++) {
+        if (host_plan->host->postponing && is_updated(&host_plan->load.bound.items[i]))
+            host_plan->storage[i]->postponed_at = entry->position;
         pd_shards_release(host_plan->host->shards, PD_MOVE(host_plan->storage[i]));
+    }
     return failure;
 }

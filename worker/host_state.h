@@ -48,6 +48,7 @@ typedef struct {
     pd_link *callback_link;
     pthread_mutex_t callback_lock; // Each core makes its own host transfers.
     bool has_abandoned_entry;
+    pd_host_plan *postponing; // That whose last step has left work to the next, or null.
     pd_begun_runs begun_runs; // Of the last batch, in the arena of its reply, which is not complete until they end.
 
     // For each core, the source of the kernel that it is in, or null. The control lane's thread reads them under the
@@ -91,6 +92,7 @@ struct pd_host_plan {
     pd_host_plan_program *programs;
 
     bool *is_bound;                 // For each buffer.
+    bool *is_written;               // For each buffer, whether it is bound and a step writes it.
     const char **layouts;           // For each buffer, what its first reader wants, or null.
     pd_buffer **buffers;            // Null for those of other hosts. Each run sets the bound ones.
     pd_shard_storage **storage;     // For each bound buffer, during a run.
@@ -115,6 +117,8 @@ pd_status pd_host_plan_install(pd_host_plan *host_plan, const pd_code *code);
 pd_status pd_host_plan_prepare(pd_host_plan *host_plan, pd_loaded_plan_size *out_reply);
 pd_status pd_host_plan_run(pd_host_plan *host_plan, const pd_entry *entry, pd_arena *arena,
                            pd_entry_result *out_result);
+// Does the work that a step has postponed, if there is any. Until then its shards are only for that Plan's next step.
+pd_status pd_host_finish_step(pd_host *host);
 void pd_host_plan_destroy(pd_host_plan **host_plan);
 
 int32_t pd_host_plan_core_of(const pd_host_plan *host_plan, int32_t buffer);

@@ -56,7 +56,8 @@ static pd_bytes copy_bytes(pd_arena *arena, pd_bytes bytes) {
 static pd_load copy_load(const pd_host_plan *host_plan, const pd_load *load) {
     pd_arena *arena = host_plan->arena;
     pd_load copy = {.host_plan = copy_bytes(host_plan->loading_arena, load->host_plan),
-                    .feed = copy_bytes(arena, load->feed)};
+                    .feed = copy_bytes(arena, load->feed),
+                    .is_one_launch = load->is_one_launch};
     for (size_t i = 0; i < load->bound.count; i++)
         PD_PUSH(arena, copy.bound, load->bound.items[i]);
     for (size_t i = 0; i < load->launches.count; i++) {

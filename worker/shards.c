@@ -197,6 +197,7 @@ static pd_status create_storage(pd_shards *shards, int32_t core, const pd_shape 
     }
     storage->reference_count = 1;
     storage->is_fresh_output = false;
+    storage->postponed_at = 0;
     if (is_counted)
         count_use(shards, core, (int64_t)size_bytes);
     shards->peak_bytes = PD_MAX(shards->peak_bytes, shards->used_bytes);
@@ -255,6 +256,8 @@ pd_status pd_shards_open(pd_shards *shards, int64_t id, int32_t core, const pd_s
     *out_storage = *slot = own;
     return NULL;
 }
+
+const pd_shard_storage *pd_shards_find(pd_shards *shards, int64_t id) { return *slot_of(shards, id); }
 
 void pd_shards_alias(pd_shards *shards, int64_t source, int64_t target) {
     pd_shard_storage *shared = *slot_of(shards, source);

@@ -14,6 +14,7 @@ typedef struct {
     int32_t reference_count;
     bool is_packed;       // It was made in a layout that a program asked for.
     bool is_fresh_output; // A run wrote it, and none has read it yet.
+    int64_t postponed_at; // The position of the last run that ended with its update unfinished, or 0.
 } pd_shard_storage;
 
 // Storage in the host's memory may take `limit_bytes` in all, and that of its cores `core_limit_bytes`. The back ends
@@ -30,6 +31,8 @@ typedef enum {
 // Gives the shard's storage, which is zeros if the id is new. It lasts until the shard is next written or freed.
 pd_status pd_shards_open(pd_shards *shards, int64_t id, int32_t core, const pd_shape *shape, pd_purpose purpose,
                          pd_shard_storage **out_storage);
+// Returns null if the id is new.
+const pd_shard_storage *pd_shards_find(pd_shards *shards, int64_t id);
 // Fails with PD_ERROR_LIMIT unless the temporaries of a launch fit beside the shards. `core` is one that it runs on.
 pd_status pd_shards_check_room(const pd_shards *shards, int32_t core, int64_t scratch_bytes);
 void pd_shards_alias(pd_shards *shards, int64_t source, int64_t target);

@@ -208,6 +208,7 @@ static void place_last(pd_entry_log *log, pd_log_entry *entry) {
         log->next_to_retire = entry;
     log->log_bytes += (int64_t)entry->weight_bytes;
     advance_versions(log, entry);
+    pd_streak_follow(&log->streak, entry);
 }
 
 static void abort_entry(pd_entry_log *log, pd_log_entry *entry, pd_poison *poison) {

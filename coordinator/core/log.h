@@ -30,6 +30,7 @@ struct pd_shard {
     pd_poison *poison;
     int64_t poisoned_at; // The position of the entry that poisoned it.
     int64_t last_run_at; // The position of the last run that uses it, or 0.
+    int64_t updated_at;  // Likewise, of the last that both reads and writes it.
     pd_shard *older;
     pd_shard *newer;
     pd_dtype dtype;
@@ -137,6 +138,7 @@ typedef struct pd_log_entry {
     int64_t step_count;
     int64_t end_step;
     bool has_later_parts;
+    bool is_continued; // As in pd_entry.
     bool is_rest_of_run;
     bool has_failed_callback; // Its failure is `reported`, and no replay would bring that back.
     void *watched;
@@ -148,6 +150,16 @@ typedef struct pd_log_entry {
     size_t use_count;
     pd_shard_use uses[];
 } pd_log_entry;
+
+// The latest runs, if they are of one Plan and update the same shards, and nothing else has used those since.
+typedef struct {
+    int64_t position; // Of the last, or 0.
+    int32_t plan;
+    int64_t length; // The runs before that one.
+} pd_run_streak;
+
+// Takes each entry as it is issued, and sets a run's `is_continued`.
+void pd_streak_follow(pd_run_streak *streak, pd_log_entry *entry);
 
 typedef struct {
     pd_log_entry *first;
@@ -268,6 +280,7 @@ typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): there is o
     int64_t work_ns;                  // What replaying the log would take.
     int64_t log_bytes;                // What it holds.
     int64_t work_left_ns;             // Until the client stops, or INT64_MAX if its last run did not say.
+    pd_run_streak streak;
     int64_t snapshot_at_work_ns;
     int64_t snapshot_at_bytes;
     int64_t snapshot_needed_after; // The position of an entry that should soon leave the log, or 0.

@@ -216,6 +216,24 @@ static void deal_watched(dealer *self, pd_indices watched) {
     }
 }
 
+static bool is_one_launch(const pd_plan *plan, pd_indices watched, pd_arena *scratch) {
+    if (plan->actions.count != 1 || plan->actions.items->kind != PD_ACTION_LAUNCH)
+        return false;
+    bool *is_read = PD_NEW(scratch, bool, plan->buffers.count);
+    for (size_t i = 0; i < plan->actions.items->calls.count; i++) {
+        pd_indices inputs = plan->actions.items->calls.items[i].inputs;
+        for (size_t k = 0; k < inputs.count; k++)
+            is_read[inputs.items[k]] = true;
+    }
+    for (size_t i = 0; i < watched.count; i++) {
+        const pd_plan_tensor *result = &plan->results.items[watched.items[i]];
+        for (size_t k = 0; k < result->pieces.count; k++)
+            if (is_read[result->pieces.items[k].buffer])
+                return false;
+    }
+    return true;
+}
+
 pd_placement *pd_placement_create(const pd_placement_request *request, pd_arena *arena) {
     const pd_plan *plan = request->plan;
     pd_placement *placement = PD_NEW(arena, pd_placement, 1);
@@ -243,5 +261,8 @@ pd_placement *pd_placement_create(const pd_placement_request *request, pd_arena 
     deal_bound_buffers(&self, &request->bound);
     deal_arguments(&self, request->has_feed, request->is_put);
     deal_watched(&self, request->watched);
+    bool is_alone = is_one_launch(plan, request->watched, scratch);
+    for (size_t i = 0; i < placement->hosts.count; i++)
+        placement->by_host[placement->hosts.items[i]].load.is_one_launch = is_alone;
     return placement;
 }

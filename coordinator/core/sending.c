@@ -278,6 +278,7 @@ static void add_run(round_maker *self, const pd_log_entry *entry) {
         run->data = feed;
         run->first_step = entry->first_step;
         run->step_count = entry->step_count;
+        run->is_continued = entry->is_continued;
     }
     self->size_bytes += (size_t)entry->step_count * entry->loaded->watch.step_bytes;
     self->work_ns += entry->step_count * entry->loaded->step_ns;

@@ -1,6 +1,8 @@
 """Exchanges that run beside computation change no bit, on any number of hosts."""
 
 import json
+import re
+import signal
 
 import numpy as np
 import pytest
@@ -86,3 +88,100 @@ def test_so_do_those_between_machines_which_are_never_deferred(podium, weight_sh
             job.finish()
     for name, value in load_tensors(podium.folder / "apart").items():
         np.testing.assert_array_equal(value, expected[name])
+
+
+def postponing_step(layers=6, width=512, rows=1024):
+    """Momentum at a rate that the step works out first, with a loop among the gradients and a loss as a result."""
+    weight, batch, scalar = f32(width, width), f32(rows, width), "tensor<f32>"
+    body = f"""%rate = stablehlo.multiply %old_rate, %decay : {scalar}
+        %rates = stablehlo.broadcast_in_dim %rate, dims = [] : ({scalar}) -> {weight}\n"""
+    for k in range(layers):
+        body += dot(f"y{k}", f"x{k}", f"w{k}", rows, width, width)
+        body += f"%x{k + 1} = stablehlo.tanh %y{k} {BY_ROWS} : {batch}\n"
+    body += f"%back{layers} = stablehlo.sine %x{layers} : {batch}\n"
+    for k in reversed(range(layers)):
+        body += f"""%g{k} = stablehlo.dot_general %x{k}, %back{k + 1}, contracting_dims = [0] x [0]
+                : ({batch}, {batch}) -> {weight}
+            %through{k} = stablehlo.dot_general %back{k + 1}, %w{k}, contracting_dims = [1] x [1]
+                : ({batch}, {weight}) -> {batch}
+            %back{k}, %end{k} = stablehlo.while(%value = %through{k}, %factor = %decay) : {batch}, {scalar} cond {{
+              %least = stablehlo.constant dense<0.7> : {scalar}
+              %more = stablehlo.compare GT, %factor, %least : ({scalar}, {scalar}) -> tensor<i1>
+              stablehlo.return %more : tensor<i1>
+            }} do {{
+              %bent = stablehlo.sine %value : {batch}
+              %less = stablehlo.multiply %factor, %factor : {scalar}
+              stablehlo.return %bent, %less : {batch}, {scalar}
+            }}\n"""
+    for k in range(layers):
+        body += f"""%new_m{k} = stablehlo.add %m{k}, %g{k} : {weight}
+            %change{k} = stablehlo.multiply %new_m{k}, %rates : {weight}
+            %new_w{k} = stablehlo.subtract %w{k}, %change{k} : {weight}\n"""
+    state = [f"{letter}{k}" for letter in "wm" for k in range(layers)]
+    whole = weight + on("", "")
+    program = f"""module attributes {{mhlo.num_partitions = 4 : i32}} {{
+      sdy.mesh @mesh = <["x"=4]>
+      func.func @main({"".join(f"%{name}: {whole}, " for name in state)}%old_rate: {scalar}, %decay: {scalar},
+                      %x0: {batch}{on("x", "")}) -> ({f"{whole}, " * len(state)}{scalar}, {batch}) {{
+        {body}
+        return {"".join(f"%new_{name}, " for name in state)}%rate, %x{layers}
+            : {f"{weight}, " * len(state)}{scalar}, {batch}
+      }}
+    }}"""
+    random = np.random.default_rng(0)
+    inputs = [random.normal(0, 0.05, (width, width)).astype(np.float32) for _ in state]
+    inputs += [np.float32(0.001), np.float32(0.9), random.normal(0, 0.3, (rows, width)).astype(np.float32)]
+    return program, inputs, len(state) + 1
+
+
+def kernels_by_step(trace, program):
+    """The values that the first core computed, from the start of each forward pass to that of the next."""
+    work = [event for event in json.loads(trace.read_text())["traceEvents"] if event.get("cat") == "kernel"]
+    own = [event for event in work if (event["pid"], event["tid"]) == (work[0]["pid"], work[0]["tid"])]
+    steps = []
+    for event in sorted(own, key=lambda event: event["ts"]):
+        value = program.splitlines()[int(event["args"]["source"].rpartition(":")[2]) - 1].split()[0]
+        steps += [[]] * (value == "%y0")
+        if steps:
+            steps[-1].append(value)
+    return steps
+
+
+def updates_in_forward_pass(step):
+    return [value for value in step[: step.index("%y5")] if value.startswith("%new_")]
+
+
+@pytest.mark.skipif(not Network.is_possible(), reason="network namespaces cannot be made here")
+def test_between_machines_some_gradients_travel_during_the_next_forward_pass(podium):
+    program, inputs, carry = postponing_step()
+    flags = ["--carry", carry, "--steps", 7, "--restart", "--trace", "trace.json"]
+    expected = podium.run(program, inputs, *flags)
+    assert not any(map(updates_in_forward_pass, kernels_by_step(podium.folder / "trace.json", program)))
+    with Network(podium.folder, 2) as network:
+        network.make_keys(podium)
+        words = ["run", *podium.write(program, inputs), "--outputs", "apart", *flags, *network.flags]
+        with Job(podium, *words, prefix=network.prefix, environment=network.environment) as job:
+            job.finish()
+    for name, value in load_tensors(podium.folder / "apart").items():
+        np.testing.assert_array_equal(value, expected[name])
+    assert any(map(updates_in_forward_pass, kernels_by_step(podium.folder / "trace.json", program)))
+
+
+@pytest.mark.skipif(not Network.is_possible(), reason="network namespaces cannot be made here")
+def test_postponed_updates_survive_a_kill_and_are_in_the_checkpoint_of_a_stop(podium):
+    program, inputs, carry = postponing_step()
+    words = ["run", *podium.write(program, inputs), "--carry", carry, "--checkpoint-every", 0.3]
+    with Network(podium.folder, 2) as network:
+        network.make_keys(podium)
+        apart = [*words, "--outputs", "apart", "--steps", 10**6, *network.flags]
+        with Job(podium, *apart, prefix=network.prefix, environment=network.environment) as job:
+            job.wait_for("wrote the checkpoint")
+            job.send(job.worker(1), signal.SIGKILL)
+            job.wait_for("host 1 has joined", 2)
+            job.wait_for("wrote the checkpoint", job.output().count("wrote the checkpoint") + 1)
+            job.process.terminate()
+            step = int(re.search(r"resumes at step (\d+)", job.finish(75))[1])
+    podium(*words, "--outputs", "apart", "--steps", step + 1, "--report", "report")
+    assert json.loads((podium.folder / "report").read_text())["steps"] == 1
+    podium(*words, "--outputs", "alone", "--steps", step + 1)
+    np.testing.assert_equal(load_tensors(podium.folder / "apart"), load_tensors(podium.folder / "alone"))

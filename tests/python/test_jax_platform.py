@@ -13,6 +13,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from cluster import Network
 from harness import Podium
 from plugins import CPU_PLUGIN, ISOLATE, find_plugin
 
@@ -200,3 +201,51 @@ def test_launch_sets_the_platform_and_the_cluster(scripts, tmp_path, python_envi
     command = [os.environ["PODIUM"], "launch", "--hosts", "2", "--cores", "4", script, "--hosts", "9"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=DEADLINE)
     assert done.stdout == "[0, 0, 1, 1] ['--hosts', '9']\n", done.stderr
+
+
+@pytest.mark.skipif(not Network.is_possible(), reason="network namespaces cannot be made here")
+def test_state_is_whole_whenever_a_script_looks_though_machines_postpone_its_updates(scripts):
+    text = """
+        import hashlib
+        mesh = jax.sharding.Mesh(np.array(jax.devices()), ("x",))
+        whole, by_rows = (jax.NamedSharding(mesh, jax.P(*axes)) for axes in ((), ("x",)))
+        random, digest = np.random.default_rng(0), hashlib.sha256()
+
+        def draw(rows, sharding):
+            return jax.device_put(random.normal(0, 0.05, (rows, 512)).astype("float32"), sharding)
+
+        def loss(weights, x):
+            for weight in weights:
+                x = jnp.tanh(x @ weight)
+            return (x * x).sum()
+
+        def update(weights, x, rate):
+            value, gradients = jax.value_and_grad(loss)(weights, x)
+            return [weight - rate * gradient for weight, gradient in zip(weights, gradients)], value
+
+        step = jax.jit(update, donate_argnums=0, out_shardings=whole)
+        interruptions = [
+            lambda weights: digest.update(np.asarray(weights[5]).tobytes()) or weights,
+            lambda weights: [weight * 0.5 for weight in weights],
+            lambda weights: weights[::-1],
+            lambda weights: [*weights[:5], draw(512, whole)],
+        ]
+        weights = [draw(512, whole) for _ in range(6)]
+        for interrupt in interruptions:
+            for k in range(4):
+                weights, value = step(weights, draw(512, by_rows), np.float32(0.001 * (k + 1)))
+                digest.update(np.asarray(value).tobytes())
+            weights = interrupt(weights)
+        digest.update(np.asarray(weights).tobytes())
+        print(digest.hexdigest())
+    """
+    expected = scripts.run(text, PODIUM_HOSTS="1")
+    command = Podium(scripts.folder)
+    with Network(scripts.folder, 2) as network:
+        network.make_keys(command)
+        settings = {"PODIUM_MACHINES": ",".join(network.names), "PODIUM_LISTEN": Network.HEAD}
+        settings["XDG_CONFIG_HOME"] = command.environment["XDG_CONFIG_HOME"]
+        words = [*network.prefix, sys.executable, scripts.write(text)]
+        environment = scripts.environment | network.environment | settings
+        done = subprocess.run(words, env=environment, capture_output=True, text=True, timeout=DEADLINE)
+    assert (done.returncode, done.stdout) == (0, expected), done.stderr

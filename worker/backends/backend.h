@@ -44,6 +44,15 @@ typedef struct {
     bool is_collective;
 } pd_kernel_run;
 
+// A back end may postpone the end of some updates of aliased arguments, so that their exchanges overlap the start of
+// the next step. Its next launch must then be of the same calls with the same results, and those are not to be used
+// before.
+typedef enum {
+    PD_LAUNCH_WHOLE,
+    PD_LAUNCH_URGENT,    // It may postpone. This changes the order of collectives, so all hosts ask for it or none.
+    PD_LAUNCH_POSTPONED, // Only what the last launch has left, with which the other two also start.
+} pd_launch_part;
+
 // This host's part of a launch. No two calls have one core.
 typedef struct {
     const pd_backend_call *calls;
@@ -61,6 +70,7 @@ typedef struct {
     pd_failure *(*host_transfer)(void *context, const pd_backend_call *call, int64_t channel, bool is_send,
                                  const pd_tensor *tensor);
     void *host_transfer_context;
+    pd_launch_part part; // Whole unless the back end can postpone.
 } pd_launch;
 
 typedef struct pd_backend_class {
@@ -92,6 +102,7 @@ typedef struct pd_backend_class {
 
     // Runs the calls side by side. What comes after sees their results. If one fails, the collectives are aborted.
     pd_failure *(*execute)(pd_backend *backend, const pd_launch *launch);
+    bool can_postpone;
 
     // The rest are null unless the back end is asynchronous: its buffers are on a device, and `execute` returns before
     // its work is done. This is `read`, but fills its target only by the end of that work.

@@ -90,12 +90,12 @@ static pd_status create(pd_background **out_background) {
     return failure;
 }
 
-static bool is_pending(const pd_background *self, int32_t number) {
+static bool is_pending(const pd_background *self, int64_t number) {
     return self->count > 0 && self->jobs[self->oldest].number <= number;
 }
 
 // The lock is held. The wait has no deadline of its own, since every job ends once its launch is cancelled.
-static void await_locked(pd_background *self, int32_t number) {
+static void await_locked(pd_background *self, int64_t number) {
     if (!is_pending(self, number))
         return;
     // The member's CPU is free meanwhile, so the background thread may spin on it.
@@ -138,7 +138,7 @@ pd_status pd_background_start(pd_background **background, pd_collectives *collec
     return failure;
 }
 
-pd_status pd_background_await(pd_background *self, int32_t number) {
+pd_status pd_background_await(pd_background *self, int64_t number) {
     if (!self)
         return NULL;
     pthread_mutex_lock(&self->lock);
@@ -155,7 +155,7 @@ pd_status pd_background_finish(pd_background *self, pd_failure *failure) {
     if (failure && self->count > 0)
         pd_collectives_abort(self->collectives);
     pthread_mutex_unlock(&self->lock);
-    pd_failure *other = pd_background_await(self, INT32_MAX);
+    pd_failure *other = pd_background_await(self, INT64_MAX);
     // Whichever failed first has cancelled the other.
     bool is_other_the_cause = !failure || (other && failure->code == PD_ERROR_CANCELLED);
     pd_failure_ignore(is_other_the_cause ? failure : other);

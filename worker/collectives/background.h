@@ -16,7 +16,7 @@ typedef struct pd_background_job {
     // Performs one collective with the `collectives` that it is given.
     pd_failure *(*run)(pd_collectives *collectives, const struct pd_background_job *job);
     int32_t member;
-    int32_t number; // Positive, and above that of every job which is not yet awaited.
+    int64_t number; // Positive, and above that of every job which is not yet awaited.
     const void *context;
     const void *source;
     void *target;
@@ -30,7 +30,7 @@ bool pd_group_spans_hosts(const pd_collectives *collectives, pd_group group);
 // caller's floating-point mode. Jobs that are pending together have the same collectives and member.
 pd_status pd_background_start(pd_background **background, pd_collectives *collectives, pd_background_job job);
 // Waits for the jobs up to `number`, or until the launch is aborted. A failure ends every pending job first.
-pd_status pd_background_await(pd_background *background, int32_t number);
+pd_status pd_background_await(pd_background *background, int64_t number);
 // Ends a call: takes its status, and returns that once no job uses its buffers. `background` may be null.
 pd_status pd_background_finish(pd_background *background, pd_failure *failure);
 void pd_background_destroy(pd_background **background);

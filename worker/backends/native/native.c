@@ -134,6 +134,11 @@ static pd_status execute(pd_backend *backend, const pd_launch *launch) {
         pd_failure_ignore(is_cause ? cause : failure);
         cause = is_cause ? failure : cause;
     }
+    for (size_t k = 0; cause && k < launch->call_count; k++) { // What the others have postponed is of no use now.
+        pd_workspace *space = &self->cores.items[k].space;
+        space->postponed_left = 0;
+        cause = pd_background_finish(space->background, cause);
+    }
     return cause;
 }
 
@@ -151,4 +156,5 @@ const pd_backend_class pd_backend_native = {
     .read = read_buffer,
     .host_data = host_data,
     .execute = execute,
+    .can_postpone = true,
 };

@@ -5,9 +5,10 @@
 #include "worker/backends/native/layout.h"
 
 // Part of the target's version, so that code in another format is never loaded.
-#define PD_SCHEDULE_FORMAT "3"
+#define PD_SCHEDULE_FORMAT "4"
 
-// A place is a byte offset from a base. The arguments' bases follow these, and then the results'.
+// A place is a byte offset from a base. The arguments' bases follow these, then the results', and then one for each
+// pd_lasting_memory.
 enum { PD_BASE_SCRATCH, PD_BASE_CONSTANTS, PD_BASE_MEMBER, PD_BASE_TRIP, PD_BASE_ARGUMENTS };
 
 // Each kind with its places, and after a colon its numbers.
@@ -60,12 +61,29 @@ typedef struct {
     pd_indices members;
     const char *callee; // A call's routine, and its encoded settings.
     pd_bytes settings;
-    bool may_overlap;     // An exchange that may run in the background, until a later step awaits it.
-    int32_t awaited;      // Before it starts, such exchanges among this many first steps must have ended.
-    int32_t most_threads; // That it has enough work for.
-    const char *name;     // The op that it mostly computes, with the shape of its result.
+    bool may_overlap;      // An exchange that may run in the background, until a later step awaits it.
+    bool may_be_postponed; // It is among the schedule's `postponed`.
+    pd_indices saved;      // The lasting memory to fill from its home when such a step's own turn comes.
+    int32_t awaited;       // Before it starts, such exchanges among this many first steps must have ended.
+    int32_t most_threads;  // That it has enough work for.
+    const char *name;      // The op that it mostly computes, with the shape of its result.
     pd_location location;
 } pd_native_step;
+
+static inline bool pd_step_is_jump(const pd_native_step *step) {
+    return step->kind == PD_STEP_JUMP || step->kind == PD_STEP_BRANCH || step->kind == PD_STEP_SWITCH;
+}
+
+// A step that a call may leave to the next (compile/postpone.c), in which it must end before the step `due` starts. An
+// exchange is started all the same, behind the call's others.
+typedef struct {
+    int32_t step, due;
+} pd_postponed_step;
+
+// Memory that such a step uses. While nothing is postponed, it is at its home.
+typedef struct {
+    int64_t size_bytes, home_base, home_offset;
+} pd_lasting_memory;
 
 typedef struct {
     int32_t argument;
@@ -82,8 +100,16 @@ typedef struct {
     int64_t trip_bytes; // For each thread.
     int32_t argument_count;
     int32_t result_count;
-    PD_VECTOR(pd_argument_layout) layouts; // Those that are not row-major.
+    PD_VECTOR(pd_argument_layout) layouts;  // Those that are not row-major.
+    PD_VECTOR(pd_postponed_step) postponed; // In the order that they then run.
+    int32_t postponed_start;                // Their exchanges start after this many steps.
+    PD_VECTOR(pd_lasting_memory) lasting;
 } pd_schedule;
+
+static inline size_t pd_schedule_base_count(const pd_schedule *schedule) {
+    return PD_BASE_ARGUMENTS + (size_t)schedule->argument_count + (size_t)schedule->result_count +
+           schedule->lasting.count;
+}
 
 // An executable's code is its constants, the record of its schedule, and the size of that record. This makes one with
 // its constants zeroed, so that the caller writes them only once.

@@ -86,6 +86,7 @@ static pd_status lower_function(pd_compiler *c, const pd_op *function) {
     for (size_t k = 0; k < argument_count; k++) {
         int64_t alias = aliased_result(function, k);
         arguments[k] = alias >= 0 ? results[alias] : outside_storage(c, k, body->arguments.items[k], NULL);
+        arguments[k]->is_updated_argument = alias >= 0;
     }
     return pd_lower_block(c, body, arguments, results);
 }
@@ -100,7 +101,7 @@ pd_status pd_lower_program(pd_compiler *c, pd_module *module, pd_schedule *out_s
                                   .result_count = (int32_t)body->last->operand_count};
     choose_layouts(c, function, out_schedule);
     PD_TRY(lower_function(c, function));
-    pd_overlap_exchanges(c, function);
+    pd_overlap_exchanges(c, function, out_schedule);
     return NULL;
 }
 
@@ -112,16 +113,20 @@ static pd_status fill_schedule(pd_compiler *c, pd_schedule *schedule) {
     for (size_t k = 0; k < c->steps.count; k++) {
         pd_planned_step *planned = &c->steps.items[k];
         for (size_t p = 0; p < planned->places.count; p++) {
-            const pd_storage *storage = planned->places.items[p].storage;
-            uint64_t offset = (uint64_t)planned->places.items[p].offset + (uint64_t)storage->offset;
-            while (storage->parent) {
-                storage = storage->parent;
-                offset += (uint64_t)storage->offset;
-            }
-            PD_PUSH(c->arena, planned->step.places, storage->base);
-            PD_PUSH(c->arena, planned->step.places, (int64_t)offset);
+            pd_place place = planned->places.items[p];
+            const pd_storage *root = pd_storage_root(place.storage);
+            int64_t start = pd_storage_offset(place.storage) + (root->lasting_base ? 0 : root->offset);
+            PD_PUSH(c->arena, planned->step.places, root->lasting_base ?: root->base);
+            PD_PUSH(c->arena, planned->step.places, (int64_t)((uint64_t)place.offset + (uint64_t)start));
         }
         PD_PUSH(c->arena, schedule->steps, planned->step);
+    }
+    int32_t base = (int32_t)(pd_schedule_base_count(schedule) - c->lasting.count);
+    for (size_t k = 0; k < c->lasting.count; k++, base++) {
+        const pd_storage *home = c->lasting.items[k];
+        bool has_moved = home->lasting_base && home->lasting_base != base;
+        schedule->lasting.items[k] = (pd_lasting_memory){home->size_bytes, has_moved ? home->lasting_base : home->base,
+                                                         has_moved ? 0 : home->offset};
     }
     pd_small_loops loops = pd_collapse_small_loops(schedule, c->kernels.items, c->kernels.count, c->arena);
     PD_TRY(pd_objects_compile(c->kernels.items, c->kernels.count, loops, c->machine, c->arena, schedule));

@@ -14,6 +14,8 @@ typedef struct pd_storage {
     int64_t offset; // In the parent or the base. Scratch is given offsets last of all.
     int64_t size_bytes;
     size_t first_step, end_step; // When scratch is in use.
+    int32_t lasting_base;        // The base of its own that scratch has if a postponed step uses it, or else 0.
+    bool is_updated_argument;    // It is an argument and a result.
 
     const pd_block *owner; // The block that may overwrite it; null for none.
     bool is_reserved;      // It is meant for a particular value.
@@ -92,7 +94,8 @@ typedef struct {
     pd_map facts;
     PD_VECTOR(pd_planned_step) steps;
     pd_storages scratch;
-    int64_t trip_bytes; // The most that a trip of any for_each keeps.
+    pd_storages lasting; // The homes of the schedule's.
+    int64_t trip_bytes;  // The most that a trip of any for_each keeps.
     PD_VECTOR(pd_fact *) constants;
     int64_t constant_bytes;
     PD_VECTOR(pd_kernel *) kernels; // Each with an arena of its own.
@@ -144,6 +147,8 @@ pd_tasks pd_release_early(pd_compiler *c, const pd_block *block, pd_tasks tasks,
 // storage.c
 
 int64_t pd_value_bytes(const pd_value *value);
+pd_storage *pd_storage_root(pd_storage *storage);
+int64_t pd_storage_offset(const pd_storage *storage); // In its root.
 pd_storage *pd_storage_scratch(pd_compiler *c, int64_t size_bytes, const pd_block *owner);
 // Reserved storage within `parent`.
 pd_storage *pd_storage_within(pd_compiler *c, pd_storage *parent, int64_t offset, int64_t size_bytes,

@@ -14,12 +14,6 @@ static bool do_cores_keep_in_step(const pd_compiler *c, const pd_op *function) {
     return true;
 }
 
-static pd_storage *root_of(pd_storage *storage) {
-    while (storage->parent)
-        storage = storage->parent;
-    return storage;
-}
-
 static bool is_worth_overlapping(const pd_planned_step *planned) {
     pd_native_step_kind kind = planned->step.kind;
     if (kind != PD_STEP_ALL_REDUCE && kind != PD_STEP_REDUCE_SCATTER && kind != PD_STEP_ALL_GATHER &&
@@ -29,23 +23,48 @@ static bool is_worth_overlapping(const pd_planned_step *planned) {
     return PD_MAX(places[0].storage->size_bytes, places[1].storage->size_bytes) >= PD_LEAST_OVERLAPPED_BYTES;
 }
 
-// Past a jump it is not known which step comes next, so every exchange ends before one.
-void pd_overlap_exchanges(pd_compiler *c, const pd_op *function) {
-    if (!do_cores_keep_in_step(c, function))
-        return;
+static pd_step_nesting *find_nesting(const pd_compiler *c) {
+    size_t *ends = PD_NEW(c->arena, size_t, c->steps.count); // Past the steps that control flow ties each to.
+    for (size_t index = 0; index < c->steps.count; index++) {
+        const pd_native_step *step = &c->steps.items[index].step;
+        for (size_t k = 0; pd_step_is_jump(step) && k < step->numbers.count; k++) {
+            size_t target = (size_t)step->numbers.items[k], first = PD_MIN(index, target);
+            ends[first] = PD_MAX(ends[first], PD_MAX(index + 1, target));
+        }
+        if (step->kind == PD_STEP_FOR_EACH)
+            ends[index] = (size_t)step->numbers.items[PD_FOR_EACH_END];
+    }
+    pd_step_nesting *nesting = PD_NEW(c->arena, pd_step_nesting, c->steps.count);
+    for (size_t index = 0, end = 0, trips_end = 0; index < c->steps.count; index++) {
+        const pd_native_step *step = &c->steps.items[index].step;
+        nesting[index].outermost = index < end ? nesting[index - 1].outermost : index;
+        nesting[index].for_each = index < trips_end ? nesting[index - 1].for_each : index;
+        end = PD_MAX(end, ends[index]);
+        nesting[index].is_nested = index < end;
+        if (step->kind == PD_STEP_FOR_EACH)
+            trips_end = PD_MAX(trips_end, (size_t)step->numbers.items[PD_FOR_EACH_END]);
+    }
+    return nesting;
+}
+
+// Past a jump it is not known which step comes next. So an exchange within a loop or branch ends before the next jump,
+// and one outside ends before the whole of a loop or branch that uses its memory.
+static void find_waiters(pd_compiler *c, const pd_step_nesting *nesting) {
     pd_map next_use = {c->arena}; // For each root storage, the nearest later step that uses it.
     size_t next_jump = c->steps.count;
     for (size_t index = c->steps.count; index-- > 0;) {
         pd_planned_step *planned = &c->steps.items[index];
-        size_t waiter = next_jump;
+        size_t waiter = nesting[index].is_nested ? next_jump : c->steps.count;
+        for (size_t k = 0; k < planned->places.count; k++) {
+            size_t user = (size_t)pd_map_get(&next_use, pd_storage_root(planned->places.items[k].storage));
+            if (user)
+                waiter = PD_MIN(waiter, nesting[index].is_nested ? nesting[user].for_each : nesting[user].outermost);
+        }
         for (size_t k = 0; k < planned->places.count; k++)
-            waiter = PD_MIN(waiter, (size_t)pd_map_get(&next_use, root_of(planned->places.items[k].storage)) ?: waiter);
-        for (size_t k = 0; k < planned->places.count; k++)
-            pd_map_put(&next_use, root_of(planned->places.items[k].storage), (void *)index);
-        pd_native_step_kind kind = planned->step.kind;
-        if (kind == PD_STEP_JUMP || kind == PD_STEP_BRANCH || kind == PD_STEP_SWITCH || kind == PD_STEP_FOR_EACH)
+            pd_map_put(&next_use, pd_storage_root(planned->places.items[k].storage), (void *)index);
+        if (pd_step_is_jump(&planned->step))
             next_jump = index;
-        if (waiter == index + 1 || !is_worth_overlapping(planned))
+        if (waiter <= index + 1 || !is_worth_overlapping(planned))
             continue;
 
         planned->step.may_overlap = true;
@@ -54,8 +73,16 @@ void pd_overlap_exchanges(pd_compiler *c, const pd_op *function) {
             *awaited = PD_MAX(*awaited, (int32_t)index + 1);
         }
         for (size_t k = 0; k < planned->places.count; k++) {
-            pd_storage *storage = root_of(planned->places.items[k].storage);
+            pd_storage *storage = pd_storage_root(planned->places.items[k].storage);
             storage->end_step = PD_MAX(storage->end_step, waiter);
         }
     }
+}
+
+void pd_overlap_exchanges(pd_compiler *c, const pd_op *function, pd_schedule *schedule) {
+    if (!do_cores_keep_in_step(c, function))
+        return;
+    const pd_step_nesting *nesting = find_nesting(c);
+    find_waiters(c, nesting);
+    pd_choose_postponed(c, nesting, schedule);
 }

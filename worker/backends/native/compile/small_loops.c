@@ -9,14 +9,10 @@ static bool is_small_kernel(const pd_kernel *kernel) {
     return iterations <= MOST_ITERATIONS;
 }
 
-static bool is_jump(const pd_native_step *step) {
-    return step->kind == PD_STEP_JUMP || step->kind == PD_STEP_BRANCH || step->kind == PD_STEP_SWITCH;
-}
-
 static bool is_small(const pd_native_step *step, pd_kernel *const *kernels) {
     if (step->kind == PD_STEP_KERNEL)
         return is_small_kernel(kernels[step->numbers.items[0]]);
-    return step->kind == PD_STEP_COPY ? step->numbers.items[0] <= MOST_COPIED_BYTES : is_jump(step);
+    return step->kind == PD_STEP_COPY ? step->numbers.items[0] <= MOST_COPIED_BYTES : pd_step_is_jump(step);
 }
 
 // The count of steps in the largest small loop that starts at `first`, or 0. A loop ends with the jump to its start.
@@ -45,7 +41,7 @@ static pd_native_step loop_step(pd_small_loop loop, size_t number, pd_arena *are
 
 static void renumber(pd_native_step *step, const int64_t *new_indices) {
     int64_t *numbers = step->numbers.items;
-    for (size_t k = 0; is_jump(step) && k < step->numbers.count; k++)
+    for (size_t k = 0; pd_step_is_jump(step) && k < step->numbers.count; k++)
         numbers[k] = new_indices[numbers[k]];
     if (step->kind == PD_STEP_FOR_EACH)
         numbers[PD_FOR_EACH_END] = new_indices[numbers[PD_FOR_EACH_END]];
@@ -68,6 +64,11 @@ pd_small_loops pd_collapse_small_loops(pd_schedule *schedule, pd_kernel *const *
     }
     for (size_t k = 0; k < collapsed.steps.count; k++)
         renumber(&collapsed.steps.items[k], new_indices);
+    for (size_t k = 0; k < schedule->postponed.count; k++) {
+        pd_postponed_step *postponed = &schedule->postponed.items[k];
+        *postponed = (pd_postponed_step){(int32_t)new_indices[postponed->step], (int32_t)new_indices[postponed->due]};
+    }
+    schedule->postponed_start = (int32_t)new_indices[schedule->postponed_start];
     schedule->steps = collapsed.steps;
     return loops;
 }

@@ -18,6 +18,16 @@ pd_storage *pd_storage_within(pd_compiler *c, pd_storage *parent, int64_t offset
     return storage;
 }
 
+pd_storage *pd_storage_root(pd_storage *storage) {
+    while (storage->parent)
+        storage = storage->parent;
+    return storage;
+}
+
+int64_t pd_storage_offset(const pd_storage *storage) {
+    return storage->parent ? storage->offset + pd_storage_offset(storage->parent) : 0;
+}
+
 pd_storage *pd_storage_of(pd_compiler *c, pd_value *value) {
     pd_fact *fact = pd_fact_of(c, value);
     if (!fact->storage) {
@@ -38,8 +48,7 @@ void pd_storage_occupy(pd_storage *storage, pd_fact *fact, int time) {
 }
 
 void pd_storage_touch(pd_compiler *c, pd_storage *storage) {
-    while (storage->parent)
-        storage = storage->parent;
+    storage = pd_storage_root(storage);
     if (storage->base != PD_BASE_SCRATCH)
         return;
     if (storage->end_step == 0) {

@@ -16,6 +16,7 @@ typedef struct {
     int thread;       // Of the core's, the one that this is.
     int thread_count; // That its steps may be shared between.
     bool is_observed;
+    bool postpones, catches_up; // Whether it leaves steps to the next call, and has any of the last.
 } core;
 
 // A step that is dealt out to threads in tasks.
@@ -25,27 +26,6 @@ typedef struct {
     int64_t task_count;
     int round_count;
 } shared_step;
-
-void pd_workspace_release(pd_workspace *space) {
-    pd_pool_destroy(&space->pool);
-    pd_background_destroy(&space->background);
-    pd_pages_release(&space->scratch);
-    pd_pages_release(&space->pointers);
-    pd_pages_release(&space->task_scratch);
-    pd_pages_release(&space->trips);
-    pd_pages_release(&space->converted);
-}
-
-void pd_workspace_forget(pd_workspace *space, const pd_loaded *program) {
-    enum { NEGLIGIBLE_BYTES = 4 << 20 };
-    if (space->scratch.size_bytes > NEGLIGIBLE_BYTES &&
-        space->scratch.size_bytes == (size_t)program->schedule.scratch_bytes)
-        pd_pages_release(&space->scratch);
-    if (space->trips.size_bytes > NEGLIGIBLE_BYTES && program->schedule.trip_bytes > 0)
-        pd_pages_release(&space->trips);
-    if (space->converted.size_bytes > NEGLIGIBLE_BYTES && program->schedule.layouts.count > 0)
-        pd_pages_release(&space->converted);
-}
 
 static pd_status run_kernel_task(void *context, int64_t task, int thread) {
     (void)thread;
@@ -105,23 +85,14 @@ static pd_status run_tasks(const core *c, size_t index, int64_t task_count, int 
 
 static pd_status run_steps(const core *c, size_t first, size_t end);
 
-static size_t base_count(const pd_loaded *program) {
-    return PD_BASE_ARGUMENTS + (size_t)program->schedule.argument_count + (size_t)program->schedule.result_count;
-}
-
-// A list of bases and one of places, in whole cache lines. The core has the first, and each thread's trips another.
-static size_t pointer_count(const pd_loaded *program) {
-    return (base_count(program) + program->most_places + 7) / 8 * 8;
-}
-
 static pd_status run_trip(void *context, int64_t trip, int thread) {
     const shared_step *shared = context;
     const core *outer = shared->core;
     const pd_loaded *program = outer->call->program;
     const pd_ints *numbers = &program->schedule.steps.items[shared->index].numbers;
-    void **bases = outer->bases + (size_t)(thread + 1) * pointer_count(program);
+    void **bases = outer->bases + (size_t)(thread + 1) * pd_pointer_count(program);
     char *own = (char *)outer->space->trips.data + thread * program->schedule.trip_bytes;
-    memcpy(bases, outer->bases, base_count(program) * sizeof *bases);
+    memcpy(bases, outer->bases, pd_schedule_base_count(&program->schedule) * sizeof *bases);
     bases[PD_BASE_TRIP] = own;
     *(int32_t *)own = (int32_t)trip;
     // A lone trip has the threads to itself.
@@ -129,7 +100,7 @@ static pd_status run_trip(void *context, int64_t trip, int thread) {
                   outer->call,
                   outer->space,
                   bases,
-                  bases + base_count(program),
+                  bases + pd_schedule_base_count(&program->schedule),
                   thread,
                   shared->task_count == 1 ? outer->thread_count : 1,
                   false};
@@ -149,7 +120,8 @@ static pd_status check_running(const core *c) {
     return NULL;
 }
 
-static pd_status run_work(const core *c, size_t index) {
+// `number` is for a background job, should the step start one.
+static pd_status run_work(const core *c, size_t index, int64_t number) {
     const pd_loaded *program = c->call->program;
     const pd_native_step *step = &program->schedule.steps.items[index];
     const int64_t *numbers = step->numbers.items;
@@ -179,44 +151,94 @@ static pd_status run_work(const core *c, size_t index) {
     case PD_STEP_SORT:
         pd_run_sort((const pd_sort *)numbers, program->kernels[numbers[0]], c->places, step->places.count / 2);
         return NULL;
-    default: return pd_run_exchange(c->launch, c->call, index, c->places, &c->space->background);
+    default: return pd_run_exchange(c->launch, c->call, index, c->places, number, &c->space->background);
     }
 }
 
-static pd_status run_observed(const core *c, size_t index) {
+static pd_status run_observed(const core *c, size_t index, int64_t number) {
     const pd_native_step *step = &c->call->program->schedule.steps.items[index];
     const pd_routine *routine = c->call->program->calls[index].routine;
     bool is_collective = routine ? routine->traits & PD_TRAIT_COLLECTIVE : step->kind >= PD_STEP_ALL_REDUCE;
     pd_kernel_run run = {step->name, step->location, pd_clock_now_ns(), .is_collective = is_collective};
-    PD_TRY(run_work(c, index));
+    PD_TRY(run_work(c, index, number));
     run.end_ns = pd_clock_now_ns();
     c->launch->observe(c->launch->observe_context, c->call, &run);
     return NULL;
 }
 
-static pd_status await_exchanges(const core *c, const pd_native_step *waiter) {
+// `number` is that of the background job which the exchange at `index` started.
+static pd_status await_exchange(const core *c, size_t index, int64_t number) {
     if (!c->launch->observe || !c->space->background)
-        return pd_background_await(c->space->background, waiter->awaited);
+        return pd_background_await(c->space->background, number);
     // The exchange itself took no time to start, so the wait is shown under its name.
-    const pd_native_step *awaited = &c->call->program->schedule.steps.items[waiter->awaited - 1];
+    const pd_native_step *awaited = &c->call->program->schedule.steps.items[index];
     pd_kernel_run run = {awaited->name, awaited->location, pd_clock_now_ns(), .is_collective = true};
-    PD_TRY(pd_background_await(c->space->background, waiter->awaited));
+    PD_TRY(pd_background_await(c->space->background, number));
     run.end_ns = pd_clock_now_ns();
     c->launch->observe(c->launch->observe_context, c->call, &run);
+    return NULL;
+}
+
+static void enter_step(const core *c, const pd_native_step *step) {
+    const int64_t *place = step->places.items;
+    if (step->location.file && c->call->place && !c->thread)
+        atomic_store_explicit(c->call->place, &step->location, memory_order_relaxed);
+    for (size_t k = 0; k < step->places.count / 2; k++)
+        c->places[k] = (void *)((uintptr_t)c->bases[place[2 * k]] + (uintptr_t)place[2 * k + 1]);
+}
+
+static pd_status run_step(const core *c, size_t index, int64_t number) {
+    return c->is_observed ? run_observed(c, index, number) : run_work(c, index, number);
+}
+
+static void save_operands(const core *c, const pd_native_step *step) {
+    const pd_schedule *schedule = &c->call->program->schedule;
+    for (size_t k = 0; k < step->saved.count; k++) {
+        const pd_lasting_memory *saved = &schedule->lasting.items[step->saved.items[k]];
+        void *copy =
+            c->bases[pd_schedule_base_count(schedule) - schedule->lasting.count + (size_t)step->saved.items[k]];
+        memmove(copy, (char *)c->bases[saved->home_base] + saved->home_offset, (size_t)saved->size_bytes);
+    }
+}
+
+static pd_status start_postponed_exchanges(const core *c) {
+    const pd_schedule *schedule = &c->call->program->schedule;
+    for (size_t k = 0; k < schedule->postponed.count; k++) {
+        size_t index = (size_t)schedule->postponed.items[k].step;
+        if (!schedule->steps.items[index].may_overlap)
+            continue;
+        enter_step(c, &schedule->steps.items[index]);
+        PD_TRY(run_step(c, index, c->space->numbers_used + (int64_t)(schedule->steps.count + k + 1)));
+    }
+    return NULL;
+}
+
+// Runs what the last call left to this one, as far as it is due before the step at `next`.
+static pd_status catch_up(const core *c, size_t next) {
+    const pd_schedule *schedule = &c->call->program->schedule;
+    for (size_t *left = &c->space->postponed_left; *left > 0; --*left) {
+        pd_postponed_step postponed = schedule->postponed.items[schedule->postponed.count - *left];
+        if ((size_t)postponed.due > next)
+            break;
+        const pd_native_step *step = &schedule->steps.items[postponed.step];
+        enter_step(c, step);
+        PD_TRY(step->may_overlap
+                   ? await_exchange(c, (size_t)postponed.step, c->space->numbers_used + 1 - (int64_t)*left)
+                   : run_step(c, (size_t)postponed.step, 0));
+    }
     return NULL;
 }
 
 static pd_status run_steps(const core *c, size_t first, size_t end) {
     const pd_schedule *schedule = &c->call->program->schedule;
     for (size_t next = first; next < end;) {
+        if (c->catches_up)
+            PD_TRY(catch_up(c, next));
         const pd_native_step *step = &schedule->steps.items[next++];
-        const int64_t *numbers = step->numbers.items, *place = step->places.items;
-        if (step->location.file && c->call->place && !c->thread)
-            atomic_store_explicit(c->call->place, &step->location, memory_order_relaxed);
+        const int64_t *numbers = step->numbers.items;
+        enter_step(c, step);
         if (step->awaited > 0)
-            PD_TRY(await_exchanges(c, step));
-        for (size_t k = 0; k < step->places.count / 2; k++)
-            c->places[k] = (void *)((uintptr_t)c->bases[place[2 * k]] + (uintptr_t)place[2 * k + 1]);
+            PD_TRY(await_exchange(c, (size_t)step->awaited - 1, c->space->numbers_used + step->awaited));
         switch (step->kind) {
         case PD_STEP_JUMP:
             PD_TRY(check_running(c));
@@ -227,7 +249,10 @@ static pd_status run_steps(const core *c, size_t first, size_t end) {
             next = (size_t)numbers[PD_MIN(*(const uint32_t *)c->places[0], step->numbers.count - 1)];
             break;
         default:
-            PD_TRY(c->is_observed ? run_observed(c, next - 1) : run_work(c, next - 1));
+            if (c->postpones || c->catches_up)
+                save_operands(c, step);
+            if (!c->postpones || !step->may_be_postponed)
+                PD_TRY(run_step(c, next - 1, c->space->numbers_used + (int64_t)next));
             if (step->kind == PD_STEP_FOR_EACH)
                 next = (size_t)numbers[PD_FOR_EACH_END];
         }
@@ -235,54 +260,40 @@ static pd_status run_steps(const core *c, size_t first, size_t end) {
     return NULL;
 }
 
-static size_t converted_bytes(const pd_buffer *buffer, const pd_layout *layout) {
-    return pd_layout_equal(&buffer->layout, layout) ? 0 : (pd_shape_bytes(&buffer->tensor.shape) + 63) / 64 * 64;
-}
-
-// One buffer may be passed twice, so all have their final layouts before any address is taken.
-static pd_status bind_buffers(const pd_backend_call *call, pd_workspace *space, void **bases) {
-    static const pd_layout row_major;
-    const pd_loaded *program = call->program;
-    const pd_schedule *schedule = &program->schedule;
-    for (int32_t k = 0; k < schedule->result_count; k++)
-        PD_TRY(pd_buffer_keep_layout(call->results[k], &row_major));
-    for (int32_t k = 0; k < schedule->argument_count; k++)
-        PD_TRY(pd_buffer_keep_layout(call->arguments[k], &program->argument_layouts[k]->layout));
-    size_t size_bytes = 0;
-    for (int32_t k = 0; k < schedule->argument_count; k++)
-        size_bytes += converted_bytes(call->arguments[k], &program->argument_layouts[k]->layout);
-    PD_TRY(pd_pages_reserve(&space->converted, size_bytes));
-
-    char *converted = space->converted.data;
-    for (int32_t k = 0; k < schedule->argument_count; k++) {
-        size_bytes = converted_bytes(call->arguments[k], &program->argument_layouts[k]->layout);
-        if (size_bytes > 0)
-            program->kernels[program->argument_layouts[k]->kernel](
-                (void *[]){call->arguments[k]->tensor.data, converted}, 0, 1);
-        *bases++ = size_bytes > 0 ? converted : call->arguments[k]->tensor.data;
-        converted += size_bytes;
-    }
-    for (int32_t k = 0; k < schedule->result_count; k++)
-        *bases++ = call->results[k]->tensor.data;
-    return NULL;
+static pd_status run_program(const core *c) {
+    const pd_schedule *schedule = &c->call->program->schedule;
+    if (c->launch->part == PD_LAUNCH_POSTPONED)
+        return catch_up(c, schedule->steps.count);
+    if (!c->postpones)
+        return run_steps(c, 0, schedule->steps.count);
+    PD_TRY(run_steps(c, 0, (size_t)schedule->postponed_start));
+    PD_TRY(start_postponed_exchanges(c));
+    PD_TRY(run_steps(c, (size_t)schedule->postponed_start, schedule->steps.count));
+    return pd_background_await(c->space->background, c->space->numbers_used + (int64_t)schedule->steps.count);
 }
 
 pd_status pd_run_call(const pd_launch *launch, const pd_backend_call *call, pd_workspace *space) {
-    const pd_loaded *program = call->program;
-    size_t thread_count = (size_t)space->thread_count;
-    PD_TRY(pd_pages_reserve(&space->scratch, (size_t)program->schedule.scratch_bytes));
-    PD_TRY(pd_pages_reserve(&space->task_scratch, thread_count * program->task_scratch_bytes));
-    PD_TRY(pd_pages_reserve(&space->pointers, (thread_count + 1) * pointer_count(program) * sizeof(void *)));
-    PD_TRY(pd_pages_reserve(&space->trips, thread_count * (size_t)program->schedule.trip_bytes));
-    void **bases = space->pointers.data;
-    bases[PD_BASE_SCRATCH] = space->scratch.data;
-    bases[PD_BASE_CONSTANTS] = program->constants.data;
-    bases[PD_BASE_MEMBER] = (void *)&call->member;
-    PD_TRY(bind_buffers(call, space, bases + PD_BASE_ARGUMENTS));
-
-    core c = {launch, call, space, bases, bases + base_count(program), 0, space->thread_count, launch->observe != NULL};
-    unsigned mode = pd_float_mode_enter();
-    pd_failure *failure = run_steps(&c, 0, program->schedule.steps.count);
-    pd_float_mode_restore(mode);
-    return pd_background_finish(space->background, failure);
+    const pd_schedule *schedule = &call->program->schedule;
+    bool postpones = launch->part == PD_LAUNCH_URGENT && schedule->postponed.count > 0;
+    // What was postponed runs with the bases that the last call has left.
+    pd_failure *failure = launch->part == PD_LAUNCH_POSTPONED ? NULL : pd_workspace_bind(space, call, postpones);
+    if (!failure) {
+        void **bases = space->pointers.data;
+        core c = {launch,
+                  call,
+                  space,
+                  bases,
+                  bases + pd_schedule_base_count(schedule),
+                  0,
+                  space->thread_count,
+                  launch->observe != NULL,
+                  postpones,
+                  space->postponed_left > 0};
+        unsigned mode = pd_float_mode_enter();
+        failure = run_program(&c);
+        pd_float_mode_restore(mode);
+    }
+    space->numbers_used += (int64_t)(schedule->steps.count + schedule->postponed.count);
+    space->postponed_left = postpones && !failure ? schedule->postponed.count : 0;
+    return space->postponed_left > 0 ? NULL : pd_background_finish(space->background, failure);
 }

@@ -59,7 +59,7 @@ static pd_status run_in_background(pd_collectives *collectives, const pd_backgro
 }
 
 pd_status pd_run_exchange(const pd_launch *launch, const pd_backend_call *call, size_t index, void *const *places,
-                          pd_background **background) {
+                          int64_t job_number, pd_background **background) {
     const pd_native_step *step = &call->program->schedule.steps.items[index];
     pd_collectives *collectives = launch->collectives;
     if (!collectives)
@@ -67,7 +67,7 @@ pd_status pd_run_exchange(const pd_launch *launch, const pd_backend_call *call, 
     const pd_exchange *exchange = (const pd_exchange *)step->numbers.items;
     if (step->may_overlap &&
         pd_group_spans_hosts(collectives, pd_find_group(call->member, step->members, exchange->group_size, 0))) {
-        pd_background_job job = {run_in_background, call->member, (int32_t)index + 1, step, places[0], places[1]};
+        pd_background_job job = {run_in_background, call->member, job_number, step, places[0], places[1]};
         job.size_bytes = (size_t)exchange->block_elements * pd_dtype_bytes((pd_dtype)exchange->dtype);
         return pd_background_start(background, collectives, job);
     }

@@ -36,8 +36,18 @@ typedef struct {
     pd_pages scratch, pointers;
     pd_pages task_scratch, trips; // Each has an equal part for each thread.
     pd_pages converted;           // Arguments that came in another layout than the program's.
+    pd_pages lasting;             // For postponed steps.
+    size_t postponed_left;        // Of those that the last call left, the last so many have yet to run.
+    int64_t numbers_used;         // For background jobs, by earlier calls: one for each step and each postponed one.
 } pd_workspace;
 
+// A list of bases and one of places, in whole cache lines. The core has the first, and each thread's trips another.
+static inline size_t pd_pointer_count(const pd_loaded *program) {
+    return (pd_schedule_base_count(&program->schedule) + program->most_places + 7) / 8 * 8;
+}
+
+// Makes room for a call, and puts its bases at the start of `pointers`.
+pd_status pd_workspace_bind(pd_workspace *space, const pd_backend_call *call, bool postpones);
 void pd_workspace_release(pd_workspace *space);
 // Gives back the memory that the workspace may hold only for the sake of this program.
 void pd_workspace_forget(pd_workspace *space, const pd_loaded *program);
@@ -46,5 +56,5 @@ pd_status pd_run_call(const pd_launch *launch, const pd_backend_call *call, pd_w
 
 // These run one step, given its places.
 pd_status pd_run_exchange(const pd_launch *launch, const pd_backend_call *call, size_t index, void *const *places,
-                          pd_background **background);
+                          int64_t job_number, pd_background **background);
 void pd_run_sort(const pd_sort *sort, pd_kernel_function *comparator, void *const *places, size_t place_count);
