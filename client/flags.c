@@ -11,6 +11,7 @@ enum {
     INPUTS = 0x1000,
     CARRY,
     OVERLAP_LOOKUPS,
+    STATE_COPIES,
     TOPOLOGY,
     CACHE,
     HOSTS,
@@ -51,6 +52,7 @@ static error_t parse_flag(int key, char *value, struct argp_state *state) {
     case INPUTS: flags->inputs = value; break;
     case OVERLAP_LOOKUPS: flags->overlaps_lookups = true; break;
     case CARRY: flags->carry_count = pd_flag_integer(state, "--carry", value, 0, INT32_MAX); break;
+    case STATE_COPIES: flags->state_copies = pd_flag_integer(state, "--state-copies", value, 1, INT32_MAX); break;
     case TOPOLOGY: flags->topology = value; break;
     case CACHE: flags->cache_folder = value; break;
     case HOSTS: flags->host_count = pd_flag_integer(state, "--hosts", value, 1, PD_MAX_HOSTS); break;
@@ -95,6 +97,8 @@ const struct argp pd_program_argp = {
         {"overlap-lookups", OVERLAP_LOOKUPS, NULL, 0,
          "Look up the next step's embedding rows during this one, which reads them one step stale"},
         {"carry", CARRY, "K", 0, "Results 0 to K-1 become the same arguments of the next step"},
+        {"state-copies", STATE_COPIES, "N", 0,
+         "Share replicated optimizer state out among the cores, and keep N copies; with 1, corruption is not found"},
         {"topology", TOPOLOGY, "TYPE", 0, "A slice type or shape, for a program that fixes no device assignment"},
         {0}},
     parse_flag};

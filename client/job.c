@@ -1,6 +1,7 @@
 // job.c: the Plans and sessions of client/job.h.
 #include "client/job.h"
 
+#include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +24,7 @@ pd_status pd_job_plan_options(const pd_job_flags *flags, pd_tensor_file **out_in
     *out_options = (pd_plan_options){.inputs_name = flags->inputs,
                                      .carry_count = (int)flags->carry_count,
                                      .topology = flags->topology,
+                                     .state_copies = flags->state_copies,
                                      .overlaps_lookups = flags->overlaps_lookups};
     if (flags->inputs) {
         PD_TRY(pd_tensor_file_open(flags->inputs, out_inputs));
@@ -35,6 +37,8 @@ static pd_cache_key plan_key(const char *path, pd_bytes source, const pd_plan_op
     pd_cache_key key = pd_cache_plan_key(arena, path, source, options->inputs);
     pd_cache_key_add(arena, &key, "carry", "%d", options->carry_count);
     pd_cache_key_add(arena, &key, "lookups", "%s", options->overlaps_lookups ? "overlapped" : "in turn");
+    if (options->state_copies)
+        pd_cache_key_add(arena, &key, "state copies", "%" PRId64, options->state_copies);
     if (options->shards_are_parameters)
         pd_cache_key_add(arena, &key, "shards", "parameters");
     pd_cache_key_add(arena, &key, "topology", "%s", options->topology ? options->topology : "default");

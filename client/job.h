@@ -17,6 +17,7 @@ typedef struct {
     int64_t carry_count;
     const char *topology;
     bool overlaps_lookups;
+    int64_t state_copies;
 
     const char *cache_folder;
 

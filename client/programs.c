@@ -9,8 +9,9 @@ static pd_status add_stage(pd_programs *programs, const char *role, const pd_sta
 }
 
 static pd_status add_job(pd_programs *programs, const char *path, pd_job_flags *flags) {
-    if (flags->inputs || flags->carry_count || flags->overlaps_lookups)
-        return pd_error(PD_ERROR_USAGE, "a job file goes without --inputs, --carry and --overlap-lookups");
+    if (flags->inputs || flags->carry_count || flags->overlaps_lookups || flags->state_copies)
+        return pd_error(PD_ERROR_USAGE,
+                        "a job file goes without --inputs, --carry, --state-copies and --overlap-lookups");
     pd_training_job *job = &programs->job;
     PD_TRY(pd_training_job_read(path, programs->arena, job));
     if (flags->topology)

@@ -63,6 +63,7 @@ pd_status pd_plan_program_module(pd_module *module, const pd_plan_options *optio
                            "only a StableHLO program that carries no state can take its shards as parameters");
     PD_TRY(has_tensorflow ? pd_front_tensorflow(&front, &step) : pd_front_stablehlo(&front, &step));
     step.shards_are_parameters = options->shards_are_parameters;
+    step.state_copies = options->state_copies;
     if (step.shards_are_parameters)
         PD_TRY(check_layouts(front.entry));
     PD_TRY(pd_step_carry(&step, options->carry_count));
@@ -72,6 +73,11 @@ pd_status pd_plan_program_module(pd_module *module, const pd_plan_options *optio
                            "indices that come from the inputs alone");
     PD_TRY(pd_step_end(&step));
     PD_TRY(pd_schedule(&step));
+    if (options->state_copies > 0 && !step.shares_state)
+        return pd_failure_note(
+            pd_error_at(front.entry->location, PD_ERROR_INVALID, "there is no optimizer state to share out"),
+            "that is a carried tensor of 64 KiB or more which only element-wise ops read, and of which "
+            "the cores of a mesh hold at least twice the copies asked for");
     *out_plan = PD_MOVE(plan);
     return NULL;
 }

@@ -13,6 +13,7 @@ typedef struct {
     int carry_count;       // Results 0 to carry_count - 1 become the same arguments of the next step.
     const char *topology;  // A slice type or shape, for a program that fixes no assignment; or null.
     bool overlaps_lookups; // See lookahead.h.
+    int64_t state_copies;  // To keep of replicated optimizer state (partition/state_copies.h), or 0 for all.
     FILE *pass_log;        // If not null, the program is printed here after each pass.
     // For StableHLO whose caller holds the shards, as JAX does. The Plan is one launch and nothing else. Piece N of
     // each argument and result is the whole of a buffer of call N. A sharding that the program gives is kept, and any

@@ -53,6 +53,8 @@ typedef struct {
     pd_map valid_rows;          // From values that are padded on their first axis to the scalars that give its size.
     pd_map devices;             // From names to their indices, plus one.
     bool shards_are_parameters; // As in pd_plan_options. The step is then one launch on its arguments.
+    int64_t state_copies;       // As in pd_plan_options.
+    bool shares_state;          // Scheduling has found a use for that.
 } pd_step;
 
 // The function is made in `module`, and everything else in `arena` and `plan`.

@@ -152,7 +152,7 @@ pd_status pd_training_job_read(const char *path, pd_arena *arena, pd_training_jo
                                  KEYS("program", "variables", "batch_size", "data", "output", "epochs", "steps",
                                       "metrics", "shuffle", "seed", "carry", "topology", "hosts", "evaluation", "log",
                                       "checkpoints", "checkpoint_every", "overlap_lookups", "resume", "restart",
-                                      "keep_every", "keep_best", "start_from", "tensorboard"),
+                                      "keep_every", "keep_best", "start_from", "tensorboard", "state_copies"),
                                  5));
     *out_job = (pd_training_job){path, .training.shuffles = true, .checkpoint_s = -1};
     pd_stage_spec *training = &out_job->training;
@@ -163,6 +163,7 @@ pd_status pd_training_job_read(const char *path, pd_arena *arena, pd_training_jo
     PD_TRY(pd_setting_bool(pd_setting_find(&root, "shuffle"), &training->shuffles));
     PD_TRY(pd_setting_integer(pd_setting_find(&root, "seed"), 0, INT64_MAX, &training->seed));
     PD_TRY(pd_setting_integer(pd_setting_find(&root, "carry"), 0, INT32_MAX, &training->carry_count));
+    PD_TRY(pd_setting_integer(pd_setting_find(&root, "state_copies"), 1, INT32_MAX, &training->state_copies));
     PD_TRY(pd_setting_integer(pd_setting_find(&root, "hosts"), 1, PD_MAX_HOSTS, &out_job->host_count));
     PD_TRY(pd_setting_path(pd_setting_find(&root, "output"), arena, &out_job->output));
     PD_TRY(pd_setting_path(pd_setting_find(&root, "log"), arena, &out_job->log));

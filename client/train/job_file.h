@@ -31,6 +31,7 @@ typedef struct {
     const char *topology;
     int64_t carry_count;
     bool overlaps_lookups;
+    int64_t state_copies;
     pd_dims batch_dims;
     pd_location batch_location;
     pd_data_spec data;

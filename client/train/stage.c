@@ -156,6 +156,7 @@ static void set_plan_options(pd_stage *stage) {
     stage->plan_options = (pd_plan_options){.inputs_name = sources,
                                             .carry_count = (int)spec->carry_count,
                                             .topology = spec->topology,
+                                            .state_copies = spec->state_copies,
                                             .overlaps_lookups = spec->overlaps_lookups};
     for (size_t i = 0; i < stage->arguments.count; i++) {
         const pd_stage_argument *argument = &stage->arguments.items[i];

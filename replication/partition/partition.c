@@ -14,6 +14,7 @@
 #include "replication/partition/divergence.h"
 #include "replication/partition/emitter.h"
 #include "replication/partition/sharding.h"
+#include "replication/partition/state_copies.h"
 
 enum { MAX_PROGRAMS = 256 };
 
@@ -126,6 +127,7 @@ pd_status pd_partition(pd_op *func, const pd_partition_options *options, pd_aren
     if (options->replica_count * options->core_count > 1)
         pd_mark_divergence(func);
     pd_graph_propagate(&graph);
+    out->shares_state = options->state_copies > 0 && pd_share_state(&graph, options);
     if (options->shards_are_parameters) {
         pd_boundary_settle(&graph);
         out->inspections = answer_inspections(&graph, arena);

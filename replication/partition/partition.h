@@ -19,6 +19,7 @@ typedef struct {
     // the two get the same sharding. May be null.
     const int32_t *updated_arguments;
     bool shards_are_parameters; // The caller holds a shard of each argument and result on every core: see boundary.h.
+    int64_t state_copies;       // See state_copies.h. 0 leaves all.
 } pd_partition_options;
 
 typedef struct {
@@ -27,6 +28,7 @@ typedef struct {
     pd_ops programs;
     pd_shard_layout *arguments;
     pd_shard_layout *results;
+    bool shares_state;               // `state_copies` has had an effect.
     pd_strings remarks;              // "FILE:LINE:COLUMN: ..." for each place where a whole operand is gathered.
     pd_plan_inspections inspections; // With `shards_are_parameters`. An asker lasts as long as the module.
 } pd_partitioned;

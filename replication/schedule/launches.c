@@ -171,8 +171,9 @@ static void connect_arrays(pd_scheduler *s, const pd_step_launch *launch, const 
 pd_status pd_schedule_launch(pd_scheduler *s, const pd_step_launch *launch) {
     pd_partitioned parts;
     pd_partition_options options = {launch->replica_count, launch->core_count, launch->updated_arguments,
-                                    s->step->shards_are_parameters};
+                                    s->step->shards_are_parameters, s->step->state_copies};
     PD_TRY(pd_partition(launch->func, &options, s->arena, &parts));
+    s->step->shares_state |= parts.shares_state;
 
     pd_plan_cluster cluster = {0};
     for (size_t i = 0; i < parts.programs.count; i++) {
