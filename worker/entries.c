@@ -209,7 +209,7 @@ static pd_status run(pd_host *host, const pd_entry *entry, size_t place, pd_aren
     result->busy_ns = PD_MAX(pd_clock_now_ns() - start_ns, 1);
     host_plan->step_ns = failure ? 0 : PD_MAX(result->busy_ns / entry->step_count, 1);
     result->waited_ns = host->activity->waited_ns - earlier_wait_ns;
-    result->is_abandoned = failure && host_plan->exchanges;
+    result->is_abandoned = failure && (host_plan->exchanges || host->has_abandoned_entry);
     pd_backend *backend = host->backends.cores;
     if (backend->functions->take_work)
         PD_PUSH(arena, host->begun_runs,
