@@ -47,6 +47,7 @@ typedef struct {
     int32_t plan;
     int64_t first_step;
     int64_t step_count;
+    bool may_postpone; // A step that another follows may leave work to it (worker/backends/backend.h).
     bool is_continued; // Another run of the Plan is likely to be the next use of the shards that this one updates.
 } pd_entry;
 

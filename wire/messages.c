@@ -28,12 +28,12 @@ static PD_RECORD(bound_record, pd_bound_buffer, PD_FIELD(pd_bound_buffer, buffer
                  PD_FIELD(pd_bound_buffer, is_written, BOOL), PD_FIELD(pd_bound_buffer, is_overwritten, BOOL));
 static PD_RECORD(load_record, pd_load, PD_FIELD(pd_load, host_plan, BYTES),
                  PD_NESTED_LIST(pd_load, launches, members_record), PD_NESTED_LIST(pd_load, bound, bound_record),
-                 PD_FIELD(pd_load, feed, BYTES), PD_FIELD(pd_load, is_one_launch, BOOL));
+                 PD_FIELD(pd_load, feed, BYTES));
 static PD_RECORD(loaded_record, pd_load_reply, PD_FIELD(pd_load_reply, target, DIGEST),
                  PD_LIST(pd_load_reply, missing, I32), PD_FIELD(pd_load_reply, cpu_target, DIGEST),
                  PD_FIELD(pd_load_reply, encoded_target, BYTES));
 static PD_RECORD(size_record, pd_loaded_plan_size, PD_FIELD(pd_loaded_plan_size, code_bytes, I64),
-                 PD_FIELD(pd_loaded_plan_size, scratch_bytes, I64));
+                 PD_FIELD(pd_loaded_plan_size, scratch_bytes, I64), PD_FIELD(pd_loaded_plan_size, postponing, U64));
 static PD_RECORD(build_record, pd_build_order, PD_FIELD(pd_build_order, program, I32),
                  PD_FIELD(pd_build_order, returns_code, BOOL));
 static PD_RECORD(code_record, pd_code, PD_FIELD(pd_code, program, I32), PD_FIELD(pd_code, code, BYTES),

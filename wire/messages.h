@@ -103,7 +103,6 @@ typedef struct {
     PD_VECTOR(pd_launch_members) launches; // One for each action.
     PD_VECTOR(pd_bound_buffer) bound;
     pd_bytes feed;
-    bool is_one_launch; // On all hosts a step is one launch, and nothing that it updates is watched.
 } pd_load;
 
 typedef struct {
@@ -117,6 +116,9 @@ typedef struct {
 typedef struct {
     int64_t code_bytes;
     int64_t scratch_bytes; // What one core needs beyond arguments and results.
+    // Tells apart the orders of exchanges that postponing would give, which depend on a host's code. 0 if the host
+    // would postpone nothing, or of a whole Plan if any two hosts differ.
+    uint64_t postponing;
 } pd_loaded_plan_size;
 
 typedef struct {

@@ -116,12 +116,6 @@ pd_status pd_host_finish_step(pd_host *host) {
     return failure;
 }
 
-// Every host gives the same answer. On one machine there is no link to keep busy.
-static bool may_postpone(const pd_host_plan *host_plan) {
-    return host_plan->load.is_one_launch && host_plan->exchanges && !host_plan->host->is_only_machine &&
-           host_plan->actions->backend->functions->can_postpone;
-}
-
 static pd_tensor *view_buffers(const pd_host_plan *host_plan, pd_indices buffers, pd_tensor *views) {
     pd_backend *backend = host_plan->host->backends.cpu;
     for (size_t i = 0; i < buffers.count; i++)
@@ -137,8 +131,7 @@ static pd_status run_host_op(pd_host_plan *host_plan, const pd_plan_action *acti
                           call->outputs.count, (pd_host_printer){pd_host_plan_print, host_plan});
 }
 
-static pd_status run_actions(pd_host_plan *host_plan, int64_t step, bool is_continued) {
-    pd_launch_part part = is_continued && may_postpone(host_plan) ? PD_LAUNCH_URGENT : PD_LAUNCH_WHOLE;
+static pd_status run_actions(pd_host_plan *host_plan, int64_t step, pd_launch_part part) {
     pd_host *host = host_plan->host;
     for (size_t i = 0; i < host_plan->plan.actions.count; i++) {
         const pd_plan_action *action = &host_plan->plan.actions.items[i];
@@ -202,8 +195,9 @@ static pd_status begin_steps(pd_host_plan *host_plan, const pd_entry *entry, pd_
             result->input_ns += pd_clock_now_ns() - start_ns;
             pd_tracer_end(host_plan->host->tracer, "input", "input", start_ns);
         }
+        bool is_followed = entry->is_continued || step + 1 < entry->first_step + entry->step_count;
         pd_failure *failure =
-            run_actions(host_plan, step, entry->is_continued || step + 1 < entry->first_step + entry->step_count);
+            run_actions(host_plan, step, entry->may_postpone && is_followed ? PD_LAUNCH_URGENT : PD_LAUNCH_WHOLE);
         // A client that calls one step at a time numbers none of them.
         if (failure && (step || entry->step_count > 1 || host_plan->exchanges))
             return pd_failure_note(failure, "in step %" PRId64, step + 1);

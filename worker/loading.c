@@ -56,8 +56,7 @@ static pd_bytes copy_bytes(pd_arena *arena, pd_bytes bytes) {
 static pd_load copy_load(const pd_host_plan *host_plan, const pd_load *load) {
     pd_arena *arena = host_plan->arena;
     pd_load copy = {.host_plan = copy_bytes(host_plan->loading_arena, load->host_plan),
-                    .feed = copy_bytes(arena, load->feed),
-                    .is_one_launch = load->is_one_launch};
+                    .feed = copy_bytes(arena, load->feed)};
     for (size_t i = 0; i < load->bound.count; i++)
         PD_PUSH(arena, copy.bound, load->bound.items[i]);
     for (size_t i = 0; i < load->launches.count; i++) {
@@ -210,6 +209,11 @@ pd_status pd_host_plan_prepare(pd_host_plan *host_plan, pd_loaded_plan_size *out
     if (host_plan->load.feed.size)
         PD_TRY(pd_feed_open(host_plan->load.feed, &host_plan->plan, &host_plan->feed));
     PD_TRY(pd_actions_prepare(host_plan));
+    // On one machine there is no link to keep busy.
+    if (host_plan->exchanges && !host_plan->host->is_only_machine && host_plan->plan.programs.count == 1) {
+        const pd_backend_class *functions = backend_for(host_plan, 0)->functions;
+        out_reply->postponing = functions->postponing ? functions->postponing(host_plan->programs->loaded) : 0;
+    }
     host_plan->has_steady_time = pd_host_plan_has_steady_time(host_plan);
     pd_arena_destroy(&host_plan->loading_arena);
     return NULL;

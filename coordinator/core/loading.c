@@ -31,6 +31,7 @@ typedef struct {
     pd_compile_offer *offer;
     pd_failure *failure; // The first.
     pd_loaded_plan_size size;
+    size_t prepared_count;
 } loading;
 
 static void send_placements(loading *self, pd_coord *coord) {
@@ -160,6 +161,8 @@ static pd_status accept_reply(pd_coord_task *task, pd_coord *coord, int32_t host
     if (reply->kind == PD_MESSAGE_PREPARED) {
         self->size.code_bytes = PD_MAX(self->size.code_bytes, reply->size.code_bytes);
         self->size.scratch_bytes = PD_MAX(self->size.scratch_bytes, reply->size.scratch_bytes);
+        bool agrees = self->prepared_count++ == 0 || self->size.postponing == reply->size.postponing;
+        self->size.postponing = agrees ? reply->size.postponing : 0;
     }
     if (reply->kind == PD_MESSAGE_BUILT)
         pass_code_on(self, coord, self->wanted.items[note], &reply->code);

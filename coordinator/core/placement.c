@@ -261,8 +261,6 @@ pd_placement *pd_placement_create(const pd_placement_request *request, pd_arena 
     deal_bound_buffers(&self, &request->bound);
     deal_arguments(&self, request->has_feed, request->is_put);
     deal_watched(&self, request->watched);
-    bool is_alone = is_one_launch(plan, request->watched, scratch);
-    for (size_t i = 0; i < placement->hosts.count; i++)
-        placement->by_host[placement->hosts.items[i]].load.is_one_launch = is_alone;
+    placement->is_one_launch = is_one_launch(plan, request->watched, scratch);
     return placement;
 }

@@ -31,6 +31,7 @@ typedef struct {
     int32_t host_count;
     pd_host_placement *by_host; // One for each host, which is empty unless the host is listed below.
     pd_indices hosts;
+    bool is_one_launch; // A step is nothing else, and nothing that it updates is watched.
 } pd_placement;
 
 typedef struct {

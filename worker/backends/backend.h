@@ -102,7 +102,9 @@ typedef struct pd_backend_class {
 
     // Runs the calls side by side. What comes after sees their results. If one fails, the collectives are aborted.
     pd_failure *(*execute)(pd_backend *backend, const pd_launch *launch);
-    bool can_postpone;
+    // Null unless the back end can postpone. Gives a digest of the order of exchanges in an urgent launch of the
+    // program, or 0 if that is no different from a whole one.
+    uint64_t (*postponing)(const pd_loaded *program);
 
     // The rest are null unless the back end is asynchronous: its buffers are on a device, and `execute` returns before
     // its work is done. This is `read`, but fills its target only by the end of that work.

@@ -1,6 +1,7 @@
 // The native back end: programs compiled for this host's processors, with a thread for each core.
 #include <llvm/Config/llvm-config.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "base/build_id.h"
 #include "worker/backends/native/compile/compile.h"
@@ -142,6 +143,23 @@ static pd_status execute(pd_backend *backend, const pd_launch *launch) {
     return cause;
 }
 
+// Exchanges are counted apart from the other steps, of which code for another processor may have more or fewer.
+static uint64_t postponing(const pd_loaded *program) {
+    const pd_schedule *schedule = &program->schedule;
+    if (schedule->postponed.count == 0)
+        return 0;
+    PD_AUTO(pd_arena) *arena = pd_arena_create();
+    int64_t *exchanges_before = PD_NEW(arena, int64_t, schedule->steps.count + 1);
+    for (size_t k = 0; k < schedule->steps.count; k++)
+        exchanges_before[k + 1] = exchanges_before[k] + (schedule->steps.items[k].kind >= PD_STEP_ALL_REDUCE);
+    pd_ints order = {0};
+    PD_PUSH(arena, order, exchanges_before[schedule->postponed_start]);
+    for (size_t k = 0; k < schedule->postponed.count; k++)
+        if (schedule->steps.items[schedule->postponed.items[k].step].may_overlap)
+            PD_PUSH(arena, order, exchanges_before[schedule->postponed.items[k].step]);
+    return XXH3_64bits(order.items, order.count * sizeof *order.items) | 1;
+}
+
 const pd_backend_class pd_backend_native = {
     .name = "native",
     .create = create,
@@ -156,5 +174,5 @@ const pd_backend_class pd_backend_native = {
     .read = read_buffer,
     .host_data = host_data,
     .execute = execute,
-    .can_postpone = true,
+    .postponing = postponing,
 };
