@@ -104,6 +104,14 @@ static bool is_cheap(const pd_fact *fact) {
     return fact->cost <= CHEAP && large_reads <= 1;
 }
 
+// As a loss picks its labels' logits. Taken at once, they do not keep the rest from being overwritten or freed.
+static bool picks_few_of_many(const pd_op *gather) {
+    enum { MANY_ELEMENTS = 1 << 17, FEW_RATIO = 64 };
+    const pd_value *whole = pd_op_operand(gather, 0);
+    int64_t count = pd_value_element_count(whole);
+    return whole->op && count >= MANY_ELEMENTS && pd_value_element_count(gather->results[0]) <= count / FEW_RATIO;
+}
+
 static bool should_store(pd_compiler *c, const pd_op *op, const pd_fact *fact) {
     if (op->code == PD_OP_HLO_CONSTANT)
         return fact->needs_memory && pd_value_splat(fact->value) &&
@@ -114,6 +122,8 @@ static bool should_store(pd_compiler *c, const pd_op *op, const pd_fact *fact) {
     bool takes_part =
         op->code == PD_OP_HLO_DYNAMIC_SLICE || op->code == PD_OP_HLO_GATHER || op->code == PD_OP_HLO_SLICE;
     if (takes_part && pd_fact_of(c, pd_op_operand(op, 0))->is_updated)
+        return true;
+    if (op->code == PD_OP_HLO_GATHER && picks_few_of_many(op))
         return true;
     if (pd_op_only_moves(op))
         return false;
