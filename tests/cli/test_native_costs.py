@@ -164,3 +164,28 @@ def test_a_small_loop_is_one_step_and_a_large_one_goes_round_it(podium):
     rows = [line.split() for line in (done.stdout + done.stderr).splitlines()]
     assert not [row for row in rows if "subtract" in row]
     assert sorted(int(row[2]) for row in rows if row[4:5] == ["while"] and len(row) == 6) == [1, 3]
+
+
+def test_a_few_picked_elements_do_not_keep_the_rest_from_being_overwritten(podium):
+    whole, column = "tensor<512x1024xf32>", "tensor<512xf32>"
+    program = f"""func.func @main(%x: {whole}, %w: tensor<1024x1024xf32>, %v: tensor<1024xf32>,
+                                  %labels: tensor<512x1xi32>) -> {column} {{
+      %logits = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : ({whole}, tensor<1024x1024xf32>) -> {whole}
+      %picked = "stablehlo.gather"(%logits, %labels) <{{dimension_numbers = #stablehlo.gather<
+          collapsed_slice_dims = [1], operand_batching_dims = [0], start_indices_batching_dims = [0],
+          start_index_map = [1], index_vector_dim = 1>, slice_sizes = array<i64: 1, 1>}}>
+          : ({whole}, tensor<512x1xi32>) -> {column}
+      %squares = stablehlo.multiply %logits, %logits : {whole}
+      %back = stablehlo.dot_general %squares, %v, contracting_dims = [1] x [0] : ({whole}, tensor<1024xf32>) -> {column}
+      %loss = stablehlo.subtract %back, %picked : {column}
+      return %loss : {column}
+    }}"""
+    random = np.random.default_rng(0)
+    x, w, v = (random.integers(-1, 2, shape).astype(np.float32) for shape in [(512, 1024), (1024, 1024), 1024])
+    labels = random.integers(1024, size=(512, 1), dtype=np.int32)
+    out = podium.run(program, [x, w, v, labels], "--cache", "cache")
+    logits = x @ w
+    np.testing.assert_array_equal(out["result0"], logits**2 @ v - np.take_along_axis(logits, labels, 1)[:, 0])
+    (entry,) = json.loads(podium("cache", "ls", "--cache", "cache", "--kind", "executable", "--json").stdout)["entries"]
+    shown = json.loads(podium("cache", "show", entry["key"], "--cache", "cache", "--json").stdout)
+    assert shown["scratch_bytes"] < 1.5 * logits.nbytes

@@ -317,6 +317,7 @@ static void add_task(fuser *f, pd_op *op, const pd_fact *expression) {
     }
     if (task->kind == PD_TASK_LOOP) {
         place_loop(f, task);
+        current(task)->is_fixed |= op->code == PD_OP_HLO_GATHER && picks_few_of_many(op);
     } else if (task->kind == PD_TASK_ALL_REDUCE) {
         place_all_reduce(f, task);
     } else {
