@@ -5,7 +5,7 @@
 It needs jax, and the right to make namespaces. Each host is a network namespace with half of the CPUs, and tc shapes
 what it sends. Computation is the step's time with no shaping, and exchange the time that a host's bytes need. Choose
 --tokens to make those two alike. Exits 1 if a step takes more than 1.2 times the longer of them. podium's times are the
-medians of five rounds.
+medians of nine rounds.
 """
 
 import argparse
@@ -30,7 +30,7 @@ from harness import BINARY, Podium
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from op_families import save
 
-HOSTS, STEPS, ROUNDS, DEADLINE_S, ALLOWED_RATIO = 2, 12, 5, 600, 1.2
+HOSTS, STEPS, ROUNDS, DEADLINE_S, ALLOWED_RATIO = 2, 12, 9, 600, 1.2
 LAYERS, WIDTH, HIDDEN, HEAD, VOCABULARY, LENGTH = 8, 256, 704, 64, 1024, 128
 
 
