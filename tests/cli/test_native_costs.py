@@ -20,6 +20,13 @@ LAST_NONZERO = """%zero = stablehlo.constant dense<0> : S
     %r = stablehlo.select %is_zero, %p, %q : tensor<i1>, S"""
 
 
+def scratch_bytes(podium):
+    """Of the one executable in the folder "cache"."""
+    (entry,) = json.loads(podium("cache", "ls", "--cache", "cache", "--kind", "executable", "--json").stdout)["entries"]
+    shown = json.loads(podium("cache", "show", entry["key"], "--cache", "cache", "--json").stdout)
+    return shown["scratch_bytes"]
+
+
 def scan(podium, x, initial, region, axis, is_reversed):
     whole, scalar = tensor_type(x), tensor_type(x.dtype.type(0))
     window, padding = [1] * x.ndim, [[0, 0] for _ in x.shape]
@@ -141,9 +148,7 @@ def test_a_loop_updates_its_buffer_with_no_copy(podium, body, writes, source):
     np.testing.assert_array_equal(out["result0"], buffer)
     assert out["result1"] == total
     # A copy would need a second buffer.
-    (entry,) = json.loads(podium("cache", "ls", "--cache", "cache", "--kind", "executable", "--json").stdout)["entries"]
-    shown = json.loads(podium("cache", "show", entry["key"], "--cache", "cache", "--json").stdout)
-    assert shown["scratch_bytes"] < buffer.nbytes
+    assert scratch_bytes(podium) < buffer.nbytes
 
 
 def test_a_small_loop_is_one_step_and_a_large_one_goes_round_it(podium):
@@ -186,6 +191,4 @@ def test_a_few_picked_elements_do_not_keep_the_rest_from_being_overwritten(podiu
     out = podium.run(program, [x, w, v, labels], "--cache", "cache")
     logits = x @ w
     np.testing.assert_array_equal(out["result0"], logits**2 @ v - np.take_along_axis(logits, labels, 1)[:, 0])
-    (entry,) = json.loads(podium("cache", "ls", "--cache", "cache", "--kind", "executable", "--json").stdout)["entries"]
-    shown = json.loads(podium("cache", "show", entry["key"], "--cache", "cache", "--json").stdout)
-    assert shown["scratch_bytes"] < 1.5 * logits.nbytes
+    assert scratch_bytes(podium) < 1.5 * logits.nbytes

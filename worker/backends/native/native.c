@@ -151,7 +151,7 @@ static uint64_t postponing(const pd_loaded *program) {
     PD_AUTO(pd_arena) *arena = pd_arena_create();
     int64_t *exchanges_before = PD_NEW(arena, int64_t, schedule->steps.count + 1);
     for (size_t k = 0; k < schedule->steps.count; k++)
-        exchanges_before[k + 1] = exchanges_before[k] + (schedule->steps.items[k].kind >= PD_STEP_ALL_REDUCE);
+        exchanges_before[k + 1] = exchanges_before[k] + pd_step_is_exchange(&schedule->steps.items[k]);
     pd_ints order = {0};
     PD_PUSH(arena, order, exchanges_before[schedule->postponed_start]);
     for (size_t k = 0; k < schedule->postponed.count; k++)

@@ -74,6 +74,8 @@ static inline bool pd_step_is_jump(const pd_native_step *step) {
     return step->kind == PD_STEP_JUMP || step->kind == PD_STEP_BRANCH || step->kind == PD_STEP_SWITCH;
 }
 
+static inline bool pd_step_is_exchange(const pd_native_step *step) { return step->kind >= PD_STEP_ALL_REDUCE; }
+
 // A step that a call may leave to the next (compile/postpone.c), in which it must end before the step `due` starts. An
 // exchange is started all the same, behind the call's others.
 typedef struct {
@@ -106,9 +108,12 @@ typedef struct {
     PD_VECTOR(pd_lasting_memory) lasting;
 } pd_schedule;
 
+static inline size_t pd_schedule_lasting_base(const pd_schedule *schedule, size_t index) {
+    return PD_BASE_ARGUMENTS + (size_t)schedule->argument_count + (size_t)schedule->result_count + index;
+}
+
 static inline size_t pd_schedule_base_count(const pd_schedule *schedule) {
-    return PD_BASE_ARGUMENTS + (size_t)schedule->argument_count + (size_t)schedule->result_count +
-           schedule->lasting.count;
+    return pd_schedule_lasting_base(schedule, schedule->lasting.count);
 }
 
 // An executable's code is its constants, the record of its schedule, and the size of that record. This makes one with

@@ -121,7 +121,7 @@ static pd_status fill_schedule(pd_compiler *c, pd_schedule *schedule) {
         }
         PD_PUSH(c->arena, schedule->steps, planned->step);
     }
-    int32_t base = (int32_t)(pd_schedule_base_count(schedule) - c->lasting.count);
+    int32_t base = (int32_t)pd_schedule_lasting_base(schedule, 0);
     for (size_t k = 0; k < c->lasting.count; k++, base++) {
         const pd_storage *home = c->lasting.items[k];
         bool has_moved = home->lasting_base && home->lasting_base != base;

@@ -105,11 +105,13 @@ static bool is_cheap(const pd_fact *fact) {
 }
 
 // As a loss picks its labels' logits. Taken at once, they do not keep the rest from being overwritten or freed.
-static bool picks_few_of_many(const pd_op *gather) {
+static bool picks_few_of_many(const pd_op *op) {
     enum { MANY_ELEMENTS = 1 << 17, FEW_RATIO = 64 };
-    const pd_value *whole = pd_op_operand(gather, 0);
+    if (op->code != PD_OP_HLO_GATHER)
+        return false;
+    const pd_value *whole = pd_op_operand(op, 0);
     int64_t count = pd_value_element_count(whole);
-    return whole->op && count >= MANY_ELEMENTS && pd_value_element_count(gather->results[0]) <= count / FEW_RATIO;
+    return whole->op && count >= MANY_ELEMENTS && pd_value_element_count(op->results[0]) <= count / FEW_RATIO;
 }
 
 static bool should_store(pd_compiler *c, const pd_op *op, const pd_fact *fact) {
@@ -123,7 +125,7 @@ static bool should_store(pd_compiler *c, const pd_op *op, const pd_fact *fact) {
         op->code == PD_OP_HLO_DYNAMIC_SLICE || op->code == PD_OP_HLO_GATHER || op->code == PD_OP_HLO_SLICE;
     if (takes_part && pd_fact_of(c, pd_op_operand(op, 0))->is_updated)
         return true;
-    if (op->code == PD_OP_HLO_GATHER && picks_few_of_many(op))
+    if (picks_few_of_many(op))
         return true;
     if (pd_op_only_moves(op))
         return false;
@@ -317,7 +319,7 @@ static void add_task(fuser *f, pd_op *op, const pd_fact *expression) {
     }
     if (task->kind == PD_TASK_LOOP) {
         place_loop(f, task);
-        current(task)->is_fixed |= op->code == PD_OP_HLO_GATHER && picks_few_of_many(op);
+        current(task)->is_fixed |= picks_few_of_many(op);
     } else if (task->kind == PD_TASK_ALL_REDUCE) {
         place_all_reduce(f, task);
     } else {

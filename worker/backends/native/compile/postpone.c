@@ -29,14 +29,12 @@ typedef struct {
     size_t *found_for; // For each step, one more than the exchange among whose dependents it was last found.
 } chooser;
 
-static bool is_exchange(const pd_planned_step *planned) { return planned->step.kind >= PD_STEP_ALL_REDUCE; }
-
 static bool writes(const pd_compiler *c, const pd_planned_step *planned, size_t place) {
     const pd_native_step *step = &planned->step;
     if (step->kind == PD_STEP_CALL)
         return (int64_t)place >= step->numbers.items[0];
     if (step->kind != PD_STEP_KERNEL)
-        return place > 0 || (step->kind != PD_STEP_COPY && !is_exchange(planned));
+        return place > 0 || (step->kind != PD_STEP_COPY && !pd_step_is_exchange(step));
     const pd_kernel *kernel = c->kernels.items[step->numbers.items[0]];
     bool is_written = false;
     for (size_t k = 0; k < kernel->stores.count; k++)
@@ -147,7 +145,7 @@ static progress *measure_progress(const pd_compiler *c) {
         const pd_planned_step *planned = &c->steps.items[index];
         before[index + 1] = before[index];
         before[index + 1].exchanged_bytes += exchanged_bytes(planned);
-        for (size_t k = 0; !is_exchange(planned) && k < planned->places.count; k++)
+        for (size_t k = 0; !pd_step_is_exchange(&planned->step) && k < planned->places.count; k++)
             before[index + 1].work += (double)planned->places.items[k].storage->size_bytes;
     }
     return before;
@@ -174,7 +172,7 @@ static bool is_saved(chooser *self, size_t index, size_t place) {
 static int32_t add_lasting(pd_compiler *c, pd_storage *home, pd_schedule *schedule) {
     PD_PUSH(c->arena, c->lasting, home);
     PD_PUSH(c->arena, schedule->lasting, {.size_bytes = home->size_bytes});
-    return (int32_t)pd_schedule_base_count(schedule) - 1;
+    return (int32_t)pd_schedule_lasting_base(schedule, schedule->lasting.count - 1);
 }
 
 // Scratch is shared by values that live at different times of one call, so what outlasts a call needs another place.

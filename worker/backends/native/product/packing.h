@@ -20,6 +20,6 @@ typedef struct {
 pd_packing pd_packing_of_a(const pd_product *p, const char *a, int64_t rows, int64_t more_rows, int64_t depth,
                            int64_t row_bytes, char *out);
 pd_packing pd_packing_of_b(const pd_product *p, const char *b, int64_t depth, int64_t columns, char *out);
-// The next lines for a strip to copy. Some must be left.
+// The next lines for a strip to copy. They mean nothing once all `line_count` are copied.
 pd_product_copy pd_packing_next(const pd_packing *packing);
 void pd_packing_finish(const pd_packing *packing);

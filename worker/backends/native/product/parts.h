@@ -1,6 +1,8 @@
 // parts.h: what the files of this folder share.
 #pragma once
 
+#include <assert.h>
+
 #include "worker/backends/native/product/kernels.h"
 
 static inline const pd_product_kernels *pd_product_kernels_of(const pd_product *p) {
@@ -8,7 +10,7 @@ static inline const pd_product_kernels *pd_product_kernels_of(const pd_product *
     if (p->level != PD_PRODUCT_PORTABLE)
         return p->level == PD_PRODUCT_AVX2 ? &pd_product_kernels_avx2 : &pd_product_kernels_avx512;
 #endif
-    (void)p;
+    assert(p->level == PD_PRODUCT_PORTABLE);
     return &pd_product_kernels_portable;
 }
 

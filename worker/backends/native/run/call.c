@@ -158,7 +158,7 @@ static pd_status run_work(const core *c, size_t index, int64_t number) {
 static pd_status run_observed(const core *c, size_t index, int64_t number) {
     const pd_native_step *step = &c->call->program->schedule.steps.items[index];
     const pd_routine *routine = c->call->program->calls[index].routine;
-    bool is_collective = routine ? routine->traits & PD_TRAIT_COLLECTIVE : step->kind >= PD_STEP_ALL_REDUCE;
+    bool is_collective = routine ? routine->traits & PD_TRAIT_COLLECTIVE : pd_step_is_exchange(step);
     pd_kernel_run run = {step->name, step->location, pd_clock_now_ns(), .is_collective = is_collective};
     PD_TRY(run_work(c, index, number));
     run.end_ns = pd_clock_now_ns();
@@ -195,8 +195,7 @@ static void save_operands(const core *c, const pd_native_step *step) {
     const pd_schedule *schedule = &c->call->program->schedule;
     for (size_t k = 0; k < step->saved.count; k++) {
         const pd_lasting_memory *saved = &schedule->lasting.items[step->saved.items[k]];
-        void *copy =
-            c->bases[pd_schedule_base_count(schedule) - schedule->lasting.count + (size_t)step->saved.items[k]];
+        void *copy = c->bases[pd_schedule_lasting_base(schedule, (size_t)step->saved.items[k])];
         memmove(copy, (char *)c->bases[saved->home_base] + saved->home_offset, (size_t)saved->size_bytes);
     }
 }

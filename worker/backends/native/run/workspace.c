@@ -62,7 +62,7 @@ static pd_status bind_lasting(const pd_schedule *schedule, pd_workspace *space, 
     for (size_t k = 0; outlasts_call && k < schedule->lasting.count; k++)
         size_bytes += pd_trip_aligned(schedule->lasting.items[k].size_bytes);
     PD_TRY(pd_pages_reserve(&space->lasting, (size_t)size_bytes));
-    void **own = bases + pd_schedule_base_count(schedule) - schedule->lasting.count;
+    void **own = bases + pd_schedule_lasting_base(schedule, 0);
     for (size_t k = 0, offset = 0; k < schedule->lasting.count; k++) {
         const pd_lasting_memory *each = &schedule->lasting.items[k];
         own[k] =
