@@ -56,7 +56,8 @@ static void run_oldest(pd_background *self) {
         pd_collectives_abort(twin);
     pthread_mutex_lock(&self->lock);
     bool was_slow = pd_clock_now_ns() - start_ns > slow_ns;
-    self->slow_job_lead = PD_MIN(PD_MAX(self->slow_job_lead + (was_slow ? 1 : -1), 0), 2 * SLOW_JOB_LEAD);
+    if (!job.has_result)
+        self->slow_job_lead = PD_MIN(PD_MAX(self->slow_job_lead + (was_slow ? 1 : -1), 0), 2 * SLOW_JOB_LEAD);
     self->failure = failure ?: self->failure;
     self->oldest = (self->oldest + 1) % MOST_PENDING_JOBS;
     self->count = failure ? 0 : self->count - 1;

@@ -16,11 +16,12 @@ typedef struct pd_background_job {
     // Performs one collective with the `collectives` that it is given.
     pd_failure *(*run)(pd_collectives *collectives, const struct pd_background_job *job);
     int32_t member;
-    int64_t number; // Positive, and above that of every job which is not yet awaited.
+    int64_t number; // Positive, and not below that of any job which is not yet awaited.
     const void *context;
     const void *source;
     void *target;
     size_t size_bytes; // Of a member's block.
+    bool has_result;   // So it may move nothing, and its time says nothing of the link.
 } pd_background_job;
 
 // Within one host a collective only keeps CPUs busy, so nothing is gained by running it in the background.

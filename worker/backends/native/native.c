@@ -135,9 +135,11 @@ static pd_status execute(pd_backend *backend, const pd_launch *launch) {
         pd_failure_ignore(is_cause ? cause : failure);
         cause = is_cause ? failure : cause;
     }
-    for (size_t k = 0; cause && k < launch->call_count; k++) { // What the others have postponed is of no use now.
+    for (size_t k = 0; cause && k < launch->call_count;
+         k++) { // What the others have kept for the next is of no use now.
         pd_workspace *space = &self->cores.items[k].space;
         space->postponed_left = 0;
+        space->has_gathered = false;
         cause = pd_background_finish(space->background, cause);
     }
     return cause;
@@ -146,7 +148,7 @@ static pd_status execute(pd_backend *backend, const pd_launch *launch) {
 // Exchanges are counted apart from the other steps, of which code for another processor may have more or fewer.
 static uint64_t postponing(const pd_loaded *program) {
     const pd_schedule *schedule = &program->schedule;
-    if (schedule->postponed.count == 0)
+    if (schedule->postponed.count == 0 && schedule->early.count == 0)
         return 0;
     PD_AUTO(pd_arena) *arena = pd_arena_create();
     int64_t *exchanges_before = PD_NEW(arena, int64_t, schedule->steps.count + 1);
@@ -157,6 +159,13 @@ static uint64_t postponing(const pd_loaded *program) {
     for (size_t k = 0; k < schedule->postponed.count; k++)
         if (schedule->steps.items[schedule->postponed.items[k].step].may_overlap)
             PD_PUSH(arena, order, exchanges_before[schedule->postponed.items[k].step]);
+    for (const pd_moved_step *early = schedule->early.items; early < schedule->early.items + schedule->early.count;
+         early++) {
+        if (schedule->steps.items[early->step].may_be_early) {
+            PD_PUSH(arena, order, -1 - exchanges_before[early->step]);
+            PD_PUSH(arena, order, exchanges_before[early->due]);
+        }
+    }
     return XXH3_64bits(order.items, order.count * sizeof *order.items) | 1;
 }
 

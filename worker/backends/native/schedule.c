@@ -6,17 +6,16 @@ static PD_RECORD(step_record, pd_native_step, PD_FIELD(pd_native_step, kind, I32
                  PD_LIST(pd_native_step, numbers, I64), PD_LIST(pd_native_step, members, I32),
                  PD_FIELD(pd_native_step, callee, STRING), PD_FIELD(pd_native_step, settings, BYTES),
                  PD_FIELD(pd_native_step, may_overlap, BOOL), PD_FIELD(pd_native_step, may_be_postponed, BOOL),
-                 PD_LIST(pd_native_step, saved, I32), PD_FIELD(pd_native_step, awaited, I32),
-                 PD_FIELD(pd_native_step, most_threads, I32), PD_FIELD(pd_native_step, name, STRING),
-                 PD_FIELD(pd_native_step, location.file, STRING), PD_FIELD(pd_native_step, location.line, I32),
-                 PD_FIELD(pd_native_step, location.column, I32));
+                 PD_FIELD(pd_native_step, may_be_early, BOOL), PD_LIST(pd_native_step, saved, I32),
+                 PD_FIELD(pd_native_step, awaited, I32), PD_FIELD(pd_native_step, most_threads, I32),
+                 PD_FIELD(pd_native_step, name, STRING), PD_FIELD(pd_native_step, location.file, STRING),
+                 PD_FIELD(pd_native_step, location.line, I32), PD_FIELD(pd_native_step, location.column, I32));
 
 static PD_RECORD(layout_record, pd_argument_layout, PD_FIELD(pd_argument_layout, argument, I32),
                  PD_FIELD(pd_argument_layout, layout.dims, DIMS), PD_FIELD(pd_argument_layout, layout.strides, DIMS),
                  PD_FIELD(pd_argument_layout, kernel, I32));
 
-static PD_RECORD(postponed_record, pd_postponed_step, PD_FIELD(pd_postponed_step, step, I32),
-                 PD_FIELD(pd_postponed_step, due, I32));
+static PD_RECORD(moved_record, pd_moved_step, PD_FIELD(pd_moved_step, step, I32), PD_FIELD(pd_moved_step, due, I32));
 
 static PD_RECORD(lasting_record, pd_lasting_memory, PD_FIELD(pd_lasting_memory, size_bytes, I64),
                  PD_FIELD(pd_lasting_memory, home_base, I64), PD_FIELD(pd_lasting_memory, home_offset, I64));
@@ -26,8 +25,9 @@ static PD_RECORD(schedule_record, pd_schedule, PD_LIST(pd_schedule, objects, BYT
                  PD_FIELD(pd_schedule, constant_bytes, I64), PD_FIELD(pd_schedule, scratch_bytes, I64),
                  PD_FIELD(pd_schedule, trip_bytes, I64), PD_FIELD(pd_schedule, argument_count, I32),
                  PD_FIELD(pd_schedule, result_count, I32), PD_NESTED_LIST(pd_schedule, layouts, layout_record),
-                 PD_NESTED_LIST(pd_schedule, postponed, postponed_record), PD_FIELD(pd_schedule, postponed_start, I32),
-                 PD_NESTED_LIST(pd_schedule, lasting, lasting_record));
+                 PD_NESTED_LIST(pd_schedule, postponed, moved_record), PD_FIELD(pd_schedule, postponed_start, I32),
+                 PD_NESTED_LIST(pd_schedule, lasting, lasting_record),
+                 PD_NESTED_LIST(pd_schedule, early, moved_record));
 
 void *pd_schedule_encode(const pd_schedule *schedule, pd_arena *arena, size_t *out_size) {
     PD_AUTO(pd_arena) *scratch = pd_arena_create();

@@ -5,7 +5,7 @@
 #include "worker/backends/native/layout.h"
 
 // Part of the target's version, so that code in another format is never loaded.
-#define PD_SCHEDULE_FORMAT "4"
+#define PD_SCHEDULE_FORMAT "5"
 
 // A place is a byte offset from a base. The arguments' bases follow these, then the results', and then one for each
 // pd_lasting_memory.
@@ -63,7 +63,8 @@ typedef struct {
     pd_bytes settings;
     bool may_overlap;      // An exchange that may run in the background, until a later step awaits it.
     bool may_be_postponed; // It is among the schedule's `postponed`.
-    pd_indices saved;      // The lasting memory to fill from its home when such a step's own turn comes.
+    bool may_be_early;     // A gather that is among its `early`.
+    pd_indices saved;      // The lasting memory to fill from its home when a postponed step's own turn comes.
     int32_t awaited;       // Before it starts, such exchanges among this many first steps must have ended.
     int32_t most_threads;  // That it has enough work for.
     const char *name;      // The op that it mostly computes, with the shape of its result.
@@ -76,13 +77,14 @@ static inline bool pd_step_is_jump(const pd_native_step *step) {
 
 static inline bool pd_step_is_exchange(const pd_native_step *step) { return step->kind >= PD_STEP_ALL_REDUCE; }
 
-// A step that a call may leave to the next (compile/postpone.c), in which it must end before the step `due` starts. An
-// exchange is started all the same, behind the call's others.
+// A step that may run in another call than its own, just before the step `due`.
 typedef struct {
     int32_t step, due;
-} pd_postponed_step;
+} pd_moved_step;
 
-// Memory that such a step uses. While nothing is postponed, it is at its home.
+typedef PD_VECTOR(pd_moved_step) pd_moved_steps; // In the order that they then run.
+
+// Memory that a postponed step uses. While nothing is postponed, it is at its home.
 typedef struct {
     int64_t size_bytes, home_base, home_offset;
 } pd_lasting_memory;
@@ -102,10 +104,13 @@ typedef struct {
     int64_t trip_bytes; // For each thread.
     int32_t argument_count;
     int32_t result_count;
-    PD_VECTOR(pd_argument_layout) layouts;  // Those that are not row-major.
-    PD_VECTOR(pd_postponed_step) postponed; // In the order that they then run.
-    int32_t postponed_start;                // Their exchanges start after this many steps.
+    PD_VECTOR(pd_argument_layout) layouts; // Those that are not row-major.
+    // What a call may leave to the next (compile/postpone.c). Its exchanges start all the same, after `postponed_start`
+    // steps, and are awaited when they are due.
+    pd_moved_steps postponed;
+    int32_t postponed_start;
     PD_VECTOR(pd_lasting_memory) lasting;
+    pd_moved_steps early; // What a call may do for the next (compile/gather_early.c).
 } pd_schedule;
 
 static inline size_t pd_schedule_lasting_base(const pd_schedule *schedule, size_t index) {

@@ -169,6 +169,8 @@ void pd_add_copy(pd_compiler *c, pd_storage *source, pd_storage *target);
 
 // Gives all scratch its offsets, and returns the bytes that it takes.
 int64_t pd_pack_scratch(pd_compiler *c);
+// The first step at which the most scratch is in use.
+size_t pd_find_fullest_step(const pd_compiler *c, int64_t *out_bytes);
 
 // lower.c
 

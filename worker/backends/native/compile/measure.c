@@ -19,25 +19,6 @@ static pd_held_value describe_step(const pd_compiler *c, size_t step, int64_t si
                            copy_location(described->location, arena), size_bytes};
 }
 
-static size_t find_fullest_step(const pd_compiler *c, int64_t *out_bytes) {
-    int64_t *changes = PD_NEW(c->arena, int64_t, c->steps.count + 1);
-    for (size_t i = 0; i < c->scratch.count; i++) {
-        changes[c->scratch.items[i]->first_step] += c->scratch.items[i]->size_bytes;
-        changes[c->scratch.items[i]->end_step] -= c->scratch.items[i]->size_bytes;
-    }
-    size_t fullest = 0;
-    int64_t used_bytes = 0;
-    *out_bytes = 0;
-    for (size_t step = 0; step < c->steps.count; step++) {
-        used_bytes += changes[step];
-        if (used_bytes > *out_bytes) {
-            *out_bytes = used_bytes;
-            fullest = step;
-        }
-    }
-    return fullest;
-}
-
 static int compare_sizes(const void *left, const void *right) {
     const pd_storage *a = *(pd_storage *const *)left, *b = *(pd_storage *const *)right;
     if (a->size_bytes != b->size_bytes)
@@ -74,7 +55,7 @@ static pd_held_value describe_storage(pd_compiler *c, pd_ops ops, const pd_stora
 
 static void list_largest(pd_compiler *c, pd_ops ops, pd_arena *arena, pd_program_memory *memory) {
     int64_t used_bytes;
-    size_t fullest = find_fullest_step(c, &used_bytes);
+    size_t fullest = pd_find_fullest_step(c, &used_bytes);
     if (!used_bytes)
         return;
     memory->moment = describe_step(c, fullest, used_bytes, arena);

@@ -84,5 +84,13 @@ void pd_overlap_exchanges(pd_compiler *c, const pd_op *function, pd_schedule *sc
         return;
     const pd_step_nesting *nesting = find_nesting(c);
     find_waiters(c, nesting);
-    pd_choose_postponed(c, nesting, schedule);
+    size_t end = c->steps.count; // Of the steps up to the last exchange that overlaps.
+    while (end > 0 && !c->steps.items[end - 1].step.may_overlap)
+        end--;
+    if (end == 0 || nesting[end - 1].is_nested)
+        return;
+    schedule->postponed_start = (int32_t)end;
+    pd_survey survey = pd_survey_steps(c, nesting);
+    pd_choose_postponed(c, &survey, schedule);
+    pd_choose_early_gathers(c, &survey, schedule);
 }

@@ -1,7 +1,7 @@
 // overlap.h: running exchanges beside the steps that follow them.
 #pragma once
 
-#include "worker/backends/native/compile/compiler.h"
+#include "worker/backends/native/compile/survey.h"
 
 enum { PD_LEAST_OVERLAPPED_BYTES = 64 << 10 }; // A smaller exchange is over about as soon as another thread has woken.
 
@@ -9,12 +9,6 @@ enum { PD_LEAST_OVERLAPPED_BYTES = 64 << 10 }; // A smaller exchange is over abo
 // in use for longer, so it comes before scratch is packed.
 void pd_overlap_exchanges(pd_compiler *c, const pd_op *function, pd_schedule *schedule);
 
-// Where a step lies in control flow. Each index is the step's own if there is no such thing round it.
-typedef struct {
-    bool is_nested;   // In a loop, a branch or a for_each.
-    size_t outermost; // The first step of the outermost of those.
-    size_t for_each;  // The outermost for_each.
-} pd_step_nesting;
-
-// The last part of it, which fills in what the schedule says of postponing.
-void pd_choose_postponed(pd_compiler *c, const pd_step_nesting *nesting, pd_schedule *schedule);
+// The last parts of it, in this order, which fill in what the schedule says of work that moves between calls.
+void pd_choose_postponed(pd_compiler *c, const pd_survey *survey, pd_schedule *schedule);
+void pd_choose_early_gathers(pd_compiler *c, const pd_survey *survey, pd_schedule *schedule);

@@ -9,66 +9,17 @@
 
 enum { MOST_DEPENDENTS = 1024 }; // Of one exchange, which keeps the time to find them linear.
 
-typedef PD_VECTOR(size_t) step_list;
-
-// The steps that use one root storage, in order.
-typedef struct {
-    step_list users, writers;
-} usage;
-
 // An exchange with all the later steps that must follow it.
 typedef struct {
-    step_list steps;
+    pd_step_list steps;
     size_t due;
 } candidate;
 
 typedef struct {
     pd_compiler *c;
-    const pd_step_nesting *nesting;
-    pd_map usages;
+    const pd_survey *survey;
     size_t *found_for; // For each step, one more than the exchange among whose dependents it was last found.
 } chooser;
-
-static bool writes(const pd_compiler *c, const pd_planned_step *planned, size_t place) {
-    const pd_native_step *step = &planned->step;
-    if (step->kind == PD_STEP_CALL)
-        return (int64_t)place >= step->numbers.items[0];
-    if (step->kind != PD_STEP_KERNEL)
-        return place > 0 || (step->kind != PD_STEP_COPY && !pd_step_is_exchange(step));
-    const pd_kernel *kernel = c->kernels.items[step->numbers.items[0]];
-    bool is_written = false;
-    for (size_t k = 0; k < kernel->stores.count; k++)
-        is_written |= kernel->stores.items[k].buffer == (int)place;
-    for (size_t k = 0; k < kernel->folds.count; k++)
-        is_written |= kernel->folds.items[k].buffer == (int)place;
-    return is_written;
-}
-
-static usage *usage_of(chooser *self, const pd_planned_step *planned, size_t place) {
-    const pd_storage *root = pd_storage_root(planned->places.items[place].storage);
-    usage *found = pd_map_get(&self->usages, root);
-    if (!found)
-        pd_map_put(&self->usages, root, found = PD_NEW(self->c->arena, usage, 1));
-    return found;
-}
-
-static void list_usages(chooser *self) {
-    for (size_t index = 0; index < self->c->steps.count; index++) {
-        const pd_planned_step *planned = &self->c->steps.items[index];
-        for (size_t k = 0; k < planned->places.count; k++) {
-            usage *of_place = usage_of(self, planned, k);
-            PD_PUSH(self->c->arena, of_place->users, index);
-            if (writes(self->c, planned, k))
-                PD_PUSH(self->c->arena, of_place->writers, index);
-        }
-    }
-}
-
-// The steps that this one cannot change places with, on account of one of its places.
-static step_list conflicts(chooser *self, const pd_planned_step *planned, size_t place) {
-    const usage *of_place = usage_of(self, planned, place);
-    return writes(self->c, planned, place) ? of_place->users : of_place->writers;
-}
 
 // The next call may start by overwriting an operand such as a learning rate, so a postponed step saves one that is
 // small.
@@ -76,7 +27,7 @@ static bool is_small_operand(const chooser *self, const pd_planned_step *planned
     enum { LARGEST_SAVED_BYTES = 64 };
     const pd_storage *root = pd_storage_root(planned->places.items[place].storage);
     return root->size_bytes <= LARGEST_SAVED_BYTES && root->base != PD_BASE_CONSTANTS &&
-           !writes(self->c, planned, place);
+           !pd_step_writes(self->c, planned, place);
 }
 
 // Between calls, other arguments may be written and other results read.
@@ -86,7 +37,7 @@ static bool is_private(const pd_storage *root) {
 
 static bool may_follow(const chooser *self, size_t index) {
     pd_native_step_kind kind = self->c->steps.items[index].step.kind;
-    return !self->nesting[index].is_nested && (kind == PD_STEP_KERNEL || kind == PD_STEP_COPY);
+    return !self->survey->nesting[index].is_nested && (kind == PD_STEP_KERNEL || kind == PD_STEP_COPY);
 }
 
 static bool find_dependents(chooser *self, size_t exchange, candidate *out_found) {
@@ -100,9 +51,9 @@ static bool find_dependents(chooser *self, size_t exchange, candidate *out_found
                 continue;
             if (!is_private(pd_storage_root(planned->places.items[k].storage)))
                 return false;
-            step_list others = conflicts(self, planned, k);
+            pd_step_list others = pd_step_conflicts(self->survey, planned, k);
             if (others.count > 0)
-                out_found->due = PD_MIN(out_found->due, self->nesting[others.items[0]].outermost);
+                out_found->due = PD_MIN(out_found->due, self->survey->nesting[others.items[0]].outermost);
             for (size_t at = others.count; at-- > 0 && others.items[at] > index;) {
                 size_t later = others.items[at];
                 if (!may_follow(self, later) || out_found->steps.count > MOST_DEPENDENTS)
@@ -121,36 +72,6 @@ static int compare_candidates(const void *one, const void *other) {
     return a->due != b->due ? (a->due > b->due) - (a->due < b->due) : (int)(b->steps.items[0] - a->steps.items[0]);
 }
 
-static int compare_postponed(const void *one, const void *other) {
-    const pd_postponed_step *a = one, *b = other;
-    return a->due != b->due ? a->due - b->due : a->step - b->step;
-}
-
-// Of the steps before one. The bytes that a step touches stand for its work.
-typedef struct {
-    double work, exchanged_bytes;
-} progress;
-
-static double exchanged_bytes(const pd_planned_step *planned) {
-    const pd_place *places = planned->places.items;
-    if (!planned->step.may_overlap)
-        return 0;
-    double size_bytes = (double)PD_MAX(places[0].storage->size_bytes, places[1].storage->size_bytes);
-    return planned->step.kind == PD_STEP_ALL_REDUCE ? 2 * size_bytes : size_bytes;
-}
-
-static progress *measure_progress(const pd_compiler *c) {
-    progress *before = PD_NEW(c->arena, progress, c->steps.count + 1);
-    for (size_t index = 0; index < c->steps.count; index++) {
-        const pd_planned_step *planned = &c->steps.items[index];
-        before[index + 1] = before[index];
-        before[index + 1].exchanged_bytes += exchanged_bytes(planned);
-        for (size_t k = 0; !pd_step_is_exchange(&planned->step) && k < planned->places.count; k++)
-            before[index + 1].work += (double)planned->places.items[k].storage->size_bytes;
-    }
-    return before;
-}
-
 static void postpone(pd_compiler *c, const candidate *chosen, size_t *dues) {
     for (size_t k = 0; k < chosen->steps.count; k++) {
         size_t index = chosen->steps.items[k];
@@ -162,7 +83,7 @@ static void postpone(pd_compiler *c, const candidate *chosen, size_t *dues) {
 
 static bool is_saved(chooser *self, size_t index, size_t place) {
     const pd_planned_step *planned = &self->c->steps.items[index];
-    step_list writers = usage_of(self, planned, place)->writers;
+    pd_step_list writers = pd_place_usage(self->survey, planned, place)->writers;
     for (size_t k = 0; k < writers.count && writers.items[k] < index; k++)
         if (self->c->steps.items[writers.items[k]].step.may_be_postponed)
             return false;
@@ -208,30 +129,22 @@ static void list_postponed(chooser *self, size_t *dues, pd_schedule *schedule) {
         if (!planned->step.may_be_postponed)
             continue;
         for (size_t k = 0; k < planned->places.count; k++) {
-            step_list others = conflicts(self, planned, k);
+            pd_step_list others = pd_step_conflicts(self->survey, planned, k);
             for (size_t at = others.count; at-- > 0 && others.items[at] > index;)
                 if (c->steps.items[others.items[at]].step.may_be_postponed)
                     dues[index] = PD_MIN(dues[index], dues[others.items[at]]);
         }
         PD_PUSH(c->arena, schedule->postponed, {(int32_t)index, (int32_t)dues[index]});
     }
-    if (schedule->postponed.count > 0)
-        qsort(schedule->postponed.items, schedule->postponed.count, sizeof(pd_postponed_step), compare_postponed);
+    pd_sort_moved_steps(schedule->postponed);
 }
 
-void pd_choose_postponed(pd_compiler *c, const pd_step_nesting *nesting, pd_schedule *schedule) {
-    size_t end = c->steps.count; // Of the steps up to the last exchange that overlaps.
-    while (end > 0 && !c->steps.items[end - 1].step.may_overlap)
-        end--;
-    if (end == 0 || nesting[end - 1].is_nested)
-        return;
-    schedule->postponed_start = (int32_t)end;
-    chooser self = {c, nesting, {c->arena}, PD_NEW(c->arena, size_t, c->steps.count)};
-    list_usages(&self);
+void pd_choose_postponed(pd_compiler *c, const pd_survey *survey, pd_schedule *schedule) {
+    chooser self = {c, survey, PD_NEW(c->arena, size_t, c->steps.count)};
     PD_VECTOR(candidate) candidates = {0};
-    for (size_t index = 0; index < end; index++) {
+    for (size_t index = 0; index < c->steps.count; index++) {
         candidate found;
-        if (c->steps.items[index].step.may_overlap && !nesting[index].is_nested &&
+        if (c->steps.items[index].step.may_overlap && !survey->nesting[index].is_nested &&
             find_dependents(&self, index, &found))
             PD_PUSH(c->arena, candidates, found);
     }
@@ -239,12 +152,12 @@ void pd_choose_postponed(pd_compiler *c, const pd_step_nesting *nesting, pd_sche
         return;
     qsort(candidates.items, candidates.count, sizeof(candidate), compare_candidates);
 
-    const progress *before = measure_progress(c), *whole = &before[c->steps.count];
+    const pd_progress *whole = &survey->before[c->steps.count];
     size_t *dues = PD_NEW(c->arena, size_t, c->steps.count);
     double postponed_bytes = 0;
     for (const candidate *each = candidates.items; each < candidates.items + candidates.count; each++) {
-        double more_bytes = postponed_bytes + exchanged_bytes(&c->steps.items[each->steps.items[0]]);
-        const progress *at_due = &before[each->due];
+        double more_bytes = postponed_bytes + pd_overlapped_bytes(&c->steps.items[each->steps.items[0]]);
+        const pd_progress *at_due = &survey->before[each->due];
         if ((more_bytes + at_due->exchanged_bytes) * whole->work > at_due->work * whole->exchanged_bytes)
             continue;
         postponed_bytes = more_bytes;

@@ -23,6 +23,8 @@ struct task_state {
     size_t waiting_reads;
     size_t last_exchange; // The last that it reads a result of, counted from 1.
     size_t exchange;      // Its own number, if it is one.
+    double work;          // The bytes that it touches.
+    double end_time;      // Of an exchange that has started.
     bool is_done;
 };
 
@@ -33,6 +35,9 @@ typedef struct {
     task_states exchanges;
     size_t awaited_count; // Exchanges end in order, and the tasks so far have waited for this many.
     pd_tasks order;
+    // A guess at the times, in units of work, for a link that is as busy as the core.
+    double now, link_free_time, time_per_byte;
+    size_t started_count, ended_count;
 } orderer;
 
 static value_state *state_of(orderer *o, const pd_fact *fact) {
@@ -56,6 +61,7 @@ static void describe_task(orderer *o, task_state *t, const pd_block *block) {
         PD_PUSH(arena, t->reads, value);
         PD_PUSH(arena, value->readers, t);
         value->waiting_readers++;
+        t->work += (double)value->size_bytes;
         t->waiting_reads += value->maker != NULL;
         t->last_exchange = PD_MAX(t->last_exchange, value->maker ? value->maker->exchange : 0);
     }
@@ -68,6 +74,7 @@ static void describe_task(orderer *o, task_state *t, const pd_block *block) {
         for (size_t r = 0; r < op->result_count; r++) {
             value_state *value = state_of(o, pd_fact_of(o->c, op->results[r]));
             value->maker = t;
+            t->work += (double)value->size_bytes;
             PD_PUSH(arena, t->results, value);
         }
     }
@@ -92,8 +99,31 @@ static bool is_worth_running_early(const orderer *o, const task_state *t) {
     return taken < freed || taken <= NEGLIGIBLE_BYTES;
 }
 
+static pd_opcode opcode_of(const task_state *t) { return t->task->ops.items[0]->code; }
+
+static double exchanged_bytes(const task_state *t) {
+    double read_bytes = 0, result_bytes = 0;
+    for (size_t k = 0; k < t->reads.count; k++)
+        read_bytes += (double)t->reads.items[k]->size_bytes;
+    for (size_t k = 0; k < t->results.count; k++)
+        result_bytes += (double)t->results.items[k]->size_bytes;
+    return opcode_of(t) == PD_OP_HLO_ALL_REDUCE ? read_bytes + result_bytes : PD_MAX(read_bytes, result_bytes);
+}
+
+static void pass_time(orderer *o, task_state *t) {
+    if (!t->exchange) {
+        o->now += t->work;
+        return;
+    }
+    // The weight that a reduce-scatter updates may be gathered right after it (gather_early.c).
+    double size_bytes = exchanged_bytes(t) * (opcode_of(t) == PD_OP_HLO_REDUCE_SCATTER ? 2 : 1);
+    t->end_time = o->link_free_time = PD_MAX(o->now, o->link_free_time) + size_bytes * o->time_per_byte;
+    o->started_count = t->exchange;
+}
+
 static void run(orderer *o, task_state *t) {
     t->is_done = true;
+    pass_time(o, t);
     PD_PUSH(o->c->arena, o->order, t->task);
     for (size_t k = 0; k < t->reads.count; k++) {
         value_state *value = t->reads.items[k];
@@ -120,6 +150,7 @@ static void run_candidates(orderer *o) {
 static void await_exchanges(orderer *o, size_t count) {
     while (o->awaited_count < count) {
         const task_state *exchange = o->exchanges.items[o->awaited_count++];
+        o->now = PD_MAX(o->now, exchange->end_time);
         for (size_t k = 0; k < exchange->results.count; k++)
             for (size_t r = 0; r < exchange->results.items[k]->readers.count; r++)
                 PD_PUSH(o->c->arena, o->candidates, exchange->results.items[k]->readers.items[r]);
@@ -127,15 +158,26 @@ static void await_exchanges(orderer *o, size_t count) {
     }
 }
 
+// A sharded weight is updated once its gradient should have arrived, so that there is time to gather it again.
+static void await_ended_scatters(orderer *o) {
+    while (o->ended_count < o->started_count && o->exchanges.items[o->ended_count]->end_time <= o->now)
+        if (opcode_of(o->exchanges.items[o->ended_count++]) == PD_OP_HLO_REDUCE_SCATTER)
+            await_exchanges(o, o->ended_count);
+}
+
 pd_tasks pd_release_early(pd_compiler *c, const pd_block *block, pd_tasks tasks, pd_storage *const *arguments,
                           pd_storage *const *results) {
     orderer o = {c, {c->arena}};
     task_state *states = PD_NEW(c->arena, task_state, tasks.count);
+    double work = 0, link_bytes = 0;
     for (size_t k = 0; k < tasks.count; k++) {
         states[k].task = tasks.items[k];
         describe_task(&o, &states[k], block);
         PD_PUSH(c->arena, o.candidates, &states[k]);
+        *(states[k].exchange ? &link_bytes : &work) +=
+            states[k].exchange ? exchanged_bytes(&states[k]) : states[k].work;
     }
+    o.time_per_byte = work / PD_MAX(link_bytes, 1);
     pd_map occupants = {c->arena};
     for (size_t k = 0; k < block->arguments.count; k++)
         pd_map_put(&occupants, arguments[k], state_of(&o, pd_fact_of(c, block->arguments.items[k])));
@@ -146,6 +188,7 @@ pd_tasks pd_release_early(pd_compiler *c, const pd_block *block, pd_tasks tasks,
     }
     for (size_t k = 0; k < tasks.count; k++) {
         run_candidates(&o);
+        await_ended_scatters(&o);
         await_exchanges(&o, states[k].last_exchange);
         if (!states[k].is_done)
             run(&o, &states[k]);

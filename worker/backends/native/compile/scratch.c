@@ -87,3 +87,22 @@ int64_t pd_pack_scratch(pd_compiler *c) {
     }
     return a.size_bytes;
 }
+
+size_t pd_find_fullest_step(const pd_compiler *c, int64_t *out_bytes) {
+    int64_t *changes = PD_NEW(c->arena, int64_t, c->steps.count + 1);
+    for (size_t i = 0; i < c->scratch.count; i++) {
+        changes[c->scratch.items[i]->first_step] += c->scratch.items[i]->size_bytes;
+        changes[c->scratch.items[i]->end_step] -= c->scratch.items[i]->size_bytes;
+    }
+    size_t fullest = 0;
+    int64_t used_bytes = 0;
+    *out_bytes = 0;
+    for (size_t step = 0; step < c->steps.count; step++) {
+        used_bytes += changes[step];
+        if (used_bytes > *out_bytes) {
+            *out_bytes = used_bytes;
+            fullest = step;
+        }
+    }
+    return fullest;
+}

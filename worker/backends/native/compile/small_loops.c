@@ -48,6 +48,12 @@ static void renumber(pd_native_step *step, const int64_t *new_indices) {
     step->awaited = (int32_t)new_indices[step->awaited];
 }
 
+static void renumber_moved(pd_moved_steps steps, const int64_t *new_indices) {
+    for (size_t k = 0; k < steps.count; k++)
+        steps.items[k] =
+            (pd_moved_step){(int32_t)new_indices[steps.items[k].step], (int32_t)new_indices[steps.items[k].due]};
+}
+
 pd_small_loops pd_collapse_small_loops(pd_schedule *schedule, pd_kernel *const *kernels, size_t kernel_count,
                                        pd_arena *arena) {
     pd_small_loops loops = {0};
@@ -64,10 +70,8 @@ pd_small_loops pd_collapse_small_loops(pd_schedule *schedule, pd_kernel *const *
     }
     for (size_t k = 0; k < collapsed.steps.count; k++)
         renumber(&collapsed.steps.items[k], new_indices);
-    for (size_t k = 0; k < schedule->postponed.count; k++) {
-        pd_postponed_step *postponed = &schedule->postponed.items[k];
-        *postponed = (pd_postponed_step){(int32_t)new_indices[postponed->step], (int32_t)new_indices[postponed->due]};
-    }
+    renumber_moved(schedule->postponed, new_indices);
+    renumber_moved(schedule->early, new_indices);
     schedule->postponed_start = (int32_t)new_indices[schedule->postponed_start];
     schedule->steps = collapsed.steps;
     return loops;

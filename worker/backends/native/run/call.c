@@ -17,6 +17,7 @@ typedef struct {
     int thread_count; // That its steps may be shared between.
     bool is_observed;
     bool postpones, catches_up; // Whether it leaves steps to the next call, and has any of the last.
+    bool runs_ahead, is_early;  // Whether it does steps for the next call, and the running step is one of those.
 } core;
 
 // A step that is dealt out to threads in tasks.
@@ -151,7 +152,7 @@ static pd_status run_work(const core *c, size_t index, int64_t number) {
     case PD_STEP_SORT:
         pd_run_sort((const pd_sort *)numbers, program->kernels[numbers[0]], c->places, step->places.count / 2);
         return NULL;
-    default: return pd_run_exchange(c->launch, c->call, index, c->places, number, &c->space->background);
+    default: return pd_run_exchange(c->launch, c->call, index, c->places, number, c->is_early, c->space);
     }
 }
 
@@ -216,7 +217,7 @@ static pd_status start_postponed_exchanges(const core *c) {
 static pd_status catch_up(const core *c, size_t next) {
     const pd_schedule *schedule = &c->call->program->schedule;
     for (size_t *left = &c->space->postponed_left; *left > 0; --*left) {
-        pd_postponed_step postponed = schedule->postponed.items[schedule->postponed.count - *left];
+        pd_moved_step postponed = schedule->postponed.items[schedule->postponed.count - *left];
         if ((size_t)postponed.due > next)
             break;
         const pd_native_step *step = &schedule->steps.items[postponed.step];
@@ -228,11 +229,27 @@ static pd_status catch_up(const core *c, size_t next) {
     return NULL;
 }
 
+// Runs what this call does for the next, as far as it is due before the step at `next`.
+static pd_status run_ahead(const core *c, size_t next) {
+    const pd_schedule *schedule = &c->call->program->schedule;
+    for (size_t *done = &c->space->early_done;
+         *done < schedule->early.count && (size_t)schedule->early.items[*done].due <= next; ++*done) {
+        size_t index = (size_t)schedule->early.items[*done].step;
+        core early = *c;
+        early.is_early = true;
+        enter_step(c, &schedule->steps.items[index]);
+        PD_TRY(run_step(&early, index, c->space->numbers_used + (int64_t)next + 1));
+    }
+    return NULL;
+}
+
 static pd_status run_steps(const core *c, size_t first, size_t end) {
     const pd_schedule *schedule = &c->call->program->schedule;
     for (size_t next = first; next < end;) {
         if (c->catches_up)
             PD_TRY(catch_up(c, next));
+        if (c->runs_ahead)
+            PD_TRY(run_ahead(c, next));
         const pd_native_step *step = &schedule->steps.items[next++];
         const int64_t *numbers = step->numbers.items;
         enter_step(c, step);
@@ -274,6 +291,7 @@ static pd_status run_program(const core *c) {
 pd_status pd_run_call(const pd_launch *launch, const pd_backend_call *call, pd_workspace *space) {
     const pd_schedule *schedule = &call->program->schedule;
     bool postpones = launch->part == PD_LAUNCH_URGENT && schedule->postponed.count > 0;
+    bool runs_ahead = launch->part == PD_LAUNCH_URGENT && schedule->early.count > 0;
     // What was postponed runs with the bases that the last call has left.
     pd_failure *failure = launch->part == PD_LAUNCH_POSTPONED ? NULL : pd_workspace_bind(space, call, postpones);
     if (!failure) {
@@ -287,12 +305,15 @@ pd_status pd_run_call(const pd_launch *launch, const pd_backend_call *call, pd_w
                   space->thread_count,
                   launch->observe != NULL,
                   postpones,
-                  space->postponed_left > 0};
+                  space->postponed_left > 0,
+                  runs_ahead};
+        space->early_done = 0;
         unsigned mode = pd_float_mode_enter();
         failure = run_program(&c);
         pd_float_mode_restore(mode);
     }
     space->numbers_used += (int64_t)(schedule->steps.count + schedule->postponed.count);
     space->postponed_left = postpones && !failure ? schedule->postponed.count : 0;
+    space->has_gathered = runs_ahead;
     return space->postponed_left > 0 ? NULL : pd_background_finish(space->background, failure);
 }

@@ -58,8 +58,19 @@ static pd_status run_in_background(pd_collectives *collectives, const pd_backgro
     return pd_failure_locate(run(collectives, job->member, step, job->source, job->target), step->location);
 }
 
+// Since the last call gathered this, any one host may have changed its shard or lost the result.
+static pd_status gather_unless_all_have(pd_collectives *collectives, const pd_background_job *job) {
+    const pd_native_step *step = job->context;
+    int64_t group_size = ((const pd_exchange *)step->numbers.items)->group_size;
+    pd_group group = pd_find_group(job->member, step->members, group_size, step->location.line);
+    bool all_have;
+    pd_failure *failure =
+        pd_collectives_all_reduce(collectives, group, PD_REDUCE_AND, PD_BOOL, &job->has_result, &all_have, 1);
+    return failure || all_have ? pd_failure_locate(failure, step->location) : run_in_background(collectives, job);
+}
+
 pd_status pd_run_exchange(const pd_launch *launch, const pd_backend_call *call, size_t index, void *const *places,
-                          int64_t job_number, pd_background **background) {
+                          int64_t job_number, bool is_early, pd_workspace *space) {
     const pd_native_step *step = &call->program->schedule.steps.items[index];
     pd_collectives *collectives = launch->collectives;
     if (!collectives)
@@ -69,7 +80,13 @@ pd_status pd_run_exchange(const pd_launch *launch, const pd_backend_call *call, 
         pd_group_spans_hosts(collectives, pd_find_group(call->member, step->members, exchange->group_size, 0))) {
         pd_background_job job = {run_in_background, call->member, job_number, step, places[0], places[1]};
         job.size_bytes = (size_t)exchange->block_elements * pd_dtype_bytes((pd_dtype)exchange->dtype);
-        return pd_background_start(background, collectives, job);
+        if (step->may_be_early && launch->part == PD_LAUNCH_URGENT && !is_early) {
+            job.run = gather_unless_all_have;
+            job.has_result = space->has_gathered;
+        }
+        return pd_background_start(&space->background, collectives, job);
     }
+    if (is_early)
+        return NULL;
     return pd_failure_locate(run(collectives, call->member, step, places[0], places[1]), step->location);
 }

@@ -38,6 +38,8 @@ typedef struct {
     pd_pages converted;           // Arguments that came in another layout than the program's.
     pd_pages lasting;             // For postponed steps.
     size_t postponed_left;        // Of those that the last call left, the last so many have yet to run.
+    size_t early_done;            // Of the early steps, in this call.
+    bool has_gathered;            // The last call did its early steps, and nothing has happened since.
     int64_t numbers_used;         // For background jobs, by earlier calls: one for each step and each postponed one.
 } pd_workspace;
 
@@ -54,7 +56,7 @@ void pd_workspace_forget(pd_workspace *space, const pd_loaded *program);
 
 pd_status pd_run_call(const pd_launch *launch, const pd_backend_call *call, pd_workspace *space);
 
-// These run one step, given its places.
+// These run one step, given its places. `is_early` says that it is done for the next call.
 pd_status pd_run_exchange(const pd_launch *launch, const pd_backend_call *call, size_t index, void *const *places,
-                          int64_t job_number, pd_background **background);
+                          int64_t job_number, bool is_early, pd_workspace *space);
 void pd_run_sort(const pd_sort *sort, pd_kernel_function *comparator, void *const *places, size_t place_count);

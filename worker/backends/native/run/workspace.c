@@ -15,8 +15,10 @@ void pd_workspace_release(pd_workspace *space) {
 void pd_workspace_forget(pd_workspace *space, const pd_loaded *program) {
     enum { NEGLIGIBLE_BYTES = 4 << 20 };
     if (space->scratch.size_bytes > NEGLIGIBLE_BYTES &&
-        space->scratch.size_bytes == (size_t)program->schedule.scratch_bytes)
+        space->scratch.size_bytes == (size_t)program->schedule.scratch_bytes) {
         pd_pages_release(&space->scratch);
+        space->has_gathered = false;
+    }
     if (program->schedule.lasting.count > 0 && space->postponed_left == 0)
         pd_pages_release(&space->lasting);
     if (space->trips.size_bytes > NEGLIGIBLE_BYTES && program->schedule.trip_bytes > 0)
