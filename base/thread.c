@@ -1,5 +1,7 @@
 #include "base/thread.h"
 
+#include <limits.h>
+#include <linux/futex.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -9,6 +11,12 @@ pd_status pd_thread_start(pthread_t *out_thread, void *(*run)(void *), void *con
     int error = pthread_create(out_thread, NULL, run, context);
     return error ? pd_error(PD_ERROR_LIMIT, "cannot start a thread: %s", strerror(error)) : NULL;
 }
+
+void pd_thread_sleep_at(const atomic_int *word, int seen, int64_t sleep_ns) {
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, &(struct timespec){0, sleep_ns}, NULL, 0);
+}
+
+void pd_thread_wake_at(const atomic_int *word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0); }
 
 bool pd_thread_join_within(pthread_t thread, int64_t wait_ms) {
     struct timespec now;

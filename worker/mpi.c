@@ -7,11 +7,13 @@
 #include <time.h>
 
 #include "base/spin.h"
+#include "base/thread.h"
 #include "worker/peers.h"
 
 enum {
     MESSAGE_BYTES = 16 << 20, // MPI counts with an int, and each message that ends shows progress.
     REQUESTS_ON_STACK = 32,
+    TESTS_PER_POLL = 2, // Each takes in one message from each host, and that may be for another thread.
     SLEEP_AFTER_NS = 20000000,
     SLEEP_AFTER_CROWDED_NS = 100000,
     LONGEST_SLEEP_NS = 1000000,
@@ -82,38 +84,52 @@ static pd_status check_mpi(int code) {
 
 static pd_status cancelled(void) { return pd_error(PD_ERROR_CANCELLED, "a transfer between hosts was cancelled"); }
 
-static pd_status post(const pd_transfer *transfers, size_t count, bool is_send, MPI_Request **next) {
-    for (const pd_transfer *transfer = transfers; transfer < transfers + count; transfer++) {
-        for (size_t done = 0; transfer->is_send == is_send && done < transfer->size_bytes; done += MESSAGE_BYTES) {
-            char *data = (char *)transfer->data + done;
-            int size = (int)PD_MIN(transfer->size_bytes - done, (size_t)MESSAGE_BYTES);
+static size_t message_count(const pd_transfer *transfer) {
+    return (transfer->size_bytes + MESSAGE_BYTES - 1) / MESSAGE_BYTES;
+}
+
+// `requests` has one for each message of each transfer.
+static pd_status post(const pd_transfer *transfers, size_t count, bool is_send, MPI_Request *requests) {
+    for (const pd_transfer *transfer = transfers; transfer < transfers + count; requests += message_count(transfer++)) {
+        for (size_t k = 0; transfer->is_send == is_send && k < message_count(transfer); k++) {
+            char *data = (char *)transfer->data + k * MESSAGE_BYTES;
+            int size = (int)PD_MIN(transfer->size_bytes - k * MESSAGE_BYTES, (size_t)MESSAGE_BYTES);
             int host = transfer->host, tag = transfer->tag;
             __typeof__(mpi.Isend) send = transfer->is_paced ? mpi.Issend : mpi.Isend;
-            PD_TRY(check_mpi(is_send ? send(data, size, mpi.byte, host, tag, mpi.world, (*next)++)
-                                     : mpi.Irecv(data, size, mpi.byte, host, tag, mpi.world, (*next)++)));
+            PD_TRY(check_mpi(is_send ? send(data, size, mpi.byte, host, tag, mpi.world, &requests[k])
+                                     : mpi.Irecv(data, size, mpi.byte, host, tag, mpi.world, &requests[k])));
         }
     }
     return NULL;
 }
 
+static void pause_between_polls(pd_spin *spin, bool may_spin, const atomic_int *sleep_ns) {
+    int asked_ns = sleep_ns ? *sleep_ns : 0;
+    if (pd_spin_once(spin, asked_ns ? 0 : may_spin ? SLEEP_AFTER_NS : SLEEP_AFTER_CROWDED_NS))
+        return;
+    int64_t own_ns = PD_MIN(spin->waited_ns / SLEEP_SHARE, LONGEST_SLEEP_NS);
+    if (asked_ns)
+        pd_thread_sleep_at(sleep_ns, asked_ns, PD_MAX(own_ns, asked_ns));
+    else
+        nanosleep(&(struct timespec){0, own_ns}, NULL);
+}
+
 // The lock is held on entry and on return.
-static pd_status await(mpi_peers *peers, MPI_Request *request, bool may_spin, int64_t least_sleep_ns,
+static pd_status await(mpi_peers *peers, MPI_Request *request, bool may_spin, const atomic_int *sleep_ns,
                        const atomic_bool *is_aborted) {
-    int64_t spin_ns = may_spin ? SLEEP_AFTER_NS : least_sleep_ns ? 0 : SLEEP_AFTER_CROWDED_NS;
     for (pd_spin spin = {0};;) {
-        int is_done;
+        int is_done = false;
         if (peers->is_abandoned || peers->activity->is_cancelled || (is_aborted && *is_aborted))
             return cancelled();
-        PD_TRY(check_mpi(mpi.Test(request, &is_done, MPI_STATUS_IGNORE)));
+        for (int test = 0; test < TESTS_PER_POLL && !is_done; test++)
+            PD_TRY(check_mpi(mpi.Test(request, &is_done, MPI_STATUS_IGNORE)));
         if (is_done) {
             peers->activity->waited_ns += spin.waited_ns;
+            peers->activity->progress++;
             return NULL;
         }
         pthread_mutex_unlock(&peers->lock);
-        if (!pd_spin_once(&spin, spin_ns)) {
-            int64_t sleep_ns = PD_MAX(spin.waited_ns / SLEEP_SHARE, least_sleep_ns);
-            nanosleep(&(struct timespec){0, PD_MIN(sleep_ns, LONGEST_SLEEP_NS)}, NULL);
-        }
+        pause_between_polls(&spin, may_spin, sleep_ns);
         pthread_mutex_lock(&peers->lock);
     }
 }
@@ -123,21 +139,20 @@ static pd_status transfer_locked(mpi_peers *peers, const pd_transfer *transfers,
     if (peers->is_abandoned)
         return cancelled();
     size_t request_count = 0;
-    int64_t least_sleep_ns = 0;
-    for (size_t i = 0; i < count; i++) {
-        request_count += (transfers[i].size_bytes + MESSAGE_BYTES - 1) / MESSAGE_BYTES;
-        least_sleep_ns = PD_MAX(least_sleep_ns, transfers[i].least_sleep_ns);
-    }
+    for (size_t i = 0; i < count; i++)
+        request_count += message_count(&transfers[i]);
     MPI_Request few[REQUESTS_ON_STACK];
     PD_AUTO_FREE MPI_Request *many =
         request_count > REQUESTS_ON_STACK ? pd_allocate(request_count, sizeof(MPI_Request)) : NULL;
-    MPI_Request *requests = many ? many : few, *end = requests;
+    MPI_Request *requests = many ? many : few;
     // A message whose receive is already posted is not copied aside first.
-    PD_TRY(post(transfers, count, false, &end));
-    PD_TRY(post(transfers, count, true, &end));
-    for (MPI_Request *request = requests; request < end; request++) {
-        PD_TRY(await(peers, request, may_spin, least_sleep_ns, is_aborted));
-        peers->activity->progress++;
+    PD_TRY(post(transfers, count, false, requests));
+    PD_TRY(post(transfers, count, true, requests));
+    for (const pd_transfer *transfer = transfers; transfer < transfers + count; transfer++) {
+        for (size_t k = 0; k < message_count(transfer); k++)
+            PD_TRY(await(peers, requests++, may_spin, transfer->sleep_ns, is_aborted));
+        if (transfer->check)
+            PD_TRY(transfer->check(transfer->check_context));
     }
     return NULL;
 }

@@ -4,6 +4,8 @@
 #include "base/status.h"
 #include "worker/activity.h"
 
+enum { PD_EAGER_BYTES = 512 << 10 }; // A message up to this size leaves without asking (coordinator/launch/openmpi.c).
+
 // Between two hosts, the transfers of one tag pair up in the order in which each side lists them.
 typedef struct {
     int32_t host;
@@ -14,7 +16,12 @@ typedef struct {
     // A send that ends only once it is being received. Otherwise a host that only sends may run far ahead, and its
     // receiver would have to keep all that has come.
     bool is_paced;
-    int64_t least_sleep_ns; // Between two polls, for a waiter whose every waking takes the CPU from a computation.
+    // May be null. The sleep between two polls, for a waiter whose every waking takes the CPU from a computation.
+    // Another thread may make it 0, which ends such sleeps, and then calls pd_thread_wake_at.
+    const atomic_int *sleep_ns;
+    // May be null. It is called once this transfer and those listed before it are done, and its failure ends the rest.
+    pd_failure *(*check)(void *context);
+    void *check_context;
 } pd_transfer;
 
 // An implementation's own struct starts with this one.

@@ -223,6 +223,7 @@ typedef struct {
     int64_t growth_bytes;      // Of the stores.
     int64_t cost_bytes;        // What it writes, with an allowance for each shard.
     int64_t cost_ns;
+    bool has_second_copies; // That go from host to host.
     bool passes_coordinator;
     int64_t covered_work_ns; // What replaying the log before it would take.
 } pd_snapshot;

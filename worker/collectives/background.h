@@ -1,8 +1,8 @@
 // background.h: collectives that run beside their member's own work, so that it computes while the network is busy.
 //
-// A member's background thread runs them one at a time, in the order that they were started. They have slots and tags
-// of their own, so the member may meanwhile take part in others. Every member of a group must start a collective in
-// the background if any does.
+// A member has two lanes, so that one's data is on the link while the other's next job is begun. Each is a thread with
+// slots and tags of its own, and runs its jobs in the order that they were started. The member may meanwhile take part
+// in other collectives. Every member of a group must start a collective in the background if any does.
 //
 // Where hosts fill one machine, a collective only takes CPU time from the work that it would overlap, and polling takes
 // more. There each job is deferred until it is awaited, and the member runs it, unless the link proves to be slow.
@@ -21,13 +21,14 @@ typedef struct pd_background_job {
     const void *source;
     void *target;
     size_t size_bytes; // Of a member's block.
+    uint64_t turn;     // The same for every member of the group. Jobs take the lanes by turns.
     bool has_result;   // So it may move nothing, and its time says nothing of the link.
 } pd_background_job;
 
 // Within one host a collective only keeps CPUs busy, so nothing is gained by running it in the background.
 bool pd_group_spans_hosts(const pd_collectives *collectives, pd_group group);
 
-// All of these are for the member's own thread. The first call starts the background thread, which takes over the
+// All of these are for the member's own thread. A lane's thread starts with its first job, and takes over the
 // caller's floating-point mode. Jobs that are pending together have the same collectives and member.
 pd_status pd_background_start(pd_background **background, pd_collectives *collectives, pd_background_job job);
 // Waits for the jobs up to `number`, or until the launch is aborted. A failure ends every pending job first.

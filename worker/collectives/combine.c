@@ -54,39 +54,13 @@ static pd_combine_kernel *const kernels[PD_DTYPE_COUNT][PD_REDUCE_OR + 1] = {
 };
 // clang-format on
 
-pd_combine_kernel *pd_combine_kernel_for(pd_reduce reduce, pd_dtype dtype) { return kernels[dtype][reduce]; }
-
-// Returns where the reduction of one tile is: in `result`, or in place for a single contribution.
-static const char *combine_tile(pd_combine_kernel *kernel, const pd_contribution *contributions, size_t count,
-                                size_t offset, size_t size_bytes, char *result) {
-    if (count == 1)
-        return contributions->data + offset;
-    // The root of the tree is at the highest bit in which the positions differ.
-    int32_t root_bit = 1 << (31 - __builtin_clz(contributions[0].position ^ contributions[count - 1].position));
-    size_t left_count = 1;
-    while (!(contributions[left_count].position & root_bit))
-        left_count++;
-    _Alignas(64) char halves[2][TILE_BYTES];
-    const char *left = combine_tile(kernel, contributions, left_count, offset, size_bytes, halves[0]);
-    const char *right =
-        combine_tile(kernel, contributions + left_count, count - left_count, offset, size_bytes, halves[1]);
-    kernel(left, right, result, size_bytes);
-    return result;
-}
-
-void pd_combine(pd_combine_kernel *kernel, const pd_contribution *contributions, size_t count, char *const *targets,
-                size_t target_count, size_t begin, size_t end) {
-    for (size_t offset = begin; offset < end; offset += TILE_BYTES) {
-        size_t size_bytes = PD_MIN(end - offset, (size_t)TILE_BYTES);
-        const char *result = combine_tile(kernel, contributions, count, offset, size_bytes, targets[0] + offset);
-        for (size_t i = 0; i < target_count; i++)
-            if (targets[i] + offset != result)
-                memcpy(targets[i] + offset, result, size_bytes);
-    }
+pd_combiner pd_combiner_for(pd_reduce reduce, pd_dtype dtype) {
+    bool is_widened = dtype == PD_F16 || dtype == PD_BF16;
+    return (pd_combiner){kernels[is_widened ? PD_F32 : dtype][reduce], dtype, is_widened ? 2 : 1};
 }
 
 // Gradients are often bf16, so that type does not pay for a call an element.
-void pd_widen_to_f32(pd_dtype dtype, const void *source, float *target, size_t count) {
+static void widen(pd_dtype dtype, const void *source, float *target, size_t count) {
     if (dtype != PD_BF16) {
         for (size_t i = 0; i < count; i++)
             target[i] = (float)pd_load_float(dtype, source, i);
@@ -99,7 +73,7 @@ void pd_widen_to_f32(pd_dtype dtype, const void *source, float *target, size_t c
     }
 }
 
-void pd_narrow_from_f32(pd_dtype dtype, const float *source, void *target, size_t count) {
+static void narrow(pd_dtype dtype, const float *source, void *target, size_t count) {
     if (dtype != PD_BF16) {
         for (size_t i = 0; i < count; i++)
             pd_store_float(dtype, target, i, source[i]);
@@ -111,5 +85,46 @@ void pd_narrow_from_f32(pd_dtype dtype, const float *source, void *target, size_
         memcpy(&bits, &source[i], sizeof bits);
         uint32_t rounded = isnan(source[i]) ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1);
         ((uint16_t *)target)[i] = (uint16_t)(rounded >> 16);
+    }
+}
+
+// Returns where the partial result of one tile is: in `result`, or in place for a single contribution that is one.
+static const char *combine_tile(const pd_combiner *combiner, const pd_contribution *contributions, size_t count,
+                                size_t offset, size_t size_bytes, char *result) {
+    size_t factor = combiner->partial_factor;
+    if (count == 1 && (factor == 1 || contributions->is_partial))
+        return contributions->data + factor * offset;
+    if (count == 1) {
+        widen(combiner->dtype, contributions->data + offset, (float *)result, size_bytes / sizeof(uint16_t));
+        return result;
+    }
+    // The root of the tree is at the highest bit in which the positions differ.
+    int32_t root_bit = 1 << (31 - __builtin_clz(contributions[0].position ^ contributions[count - 1].position));
+    size_t left_count = 1;
+    while (!(contributions[left_count].position & root_bit))
+        left_count++;
+    _Alignas(64) char halves[2][TILE_BYTES];
+    const char *left = combine_tile(combiner, contributions, left_count, offset, size_bytes, halves[0]);
+    const char *right =
+        combine_tile(combiner, contributions + left_count, count - left_count, offset, size_bytes, halves[1]);
+    combiner->kernel(left, right, result, factor * size_bytes);
+    return result;
+}
+
+void pd_combine(const pd_combination *self, size_t begin, size_t end) {
+    size_t factor = self->combiner.partial_factor, target_factor = self->is_partial ? factor : 1;
+    for (size_t offset = begin; offset < end; offset += TILE_BYTES / factor) {
+        size_t size_bytes = PD_MIN(end - offset, TILE_BYTES / factor);
+        _Alignas(64) char wide[TILE_BYTES];
+        char *first = self->targets[0] + target_factor * offset;
+        const char *result = combine_tile(&self->combiner, self->contributions, self->count, offset, size_bytes,
+                                          target_factor == factor ? first : wide);
+        if (target_factor != factor) {
+            narrow(self->combiner.dtype, (const float *)result, first, size_bytes / sizeof(uint16_t));
+            result = first;
+        }
+        for (size_t i = 0; i < self->target_count; i++)
+            if (self->targets[i] + target_factor * offset != result)
+                memcpy(self->targets[i] + target_factor * offset, result, target_factor * size_bytes);
     }
 }

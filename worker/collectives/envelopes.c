@@ -4,7 +4,6 @@
 
 enum {
     MOST_ENCLOSED_BYTES = 16 << 10, // Copying more takes longer than a second message does.
-    BACKGROUND_TAGS = PD_MAX_CORES_PER_HOST * PD_MAX_CORES_PER_HOST, // All tags fit the 23 bits that UCX has.
     ENVELOPE_BYTES = MOST_ENCLOSED_BYTES + PD_CACHE_LINE_BYTES,
 };
 
@@ -28,17 +27,9 @@ static pd_transfer address(const pd_collectives *collectives, const pd_correspon
     int32_t peer = self->peers.items[listed.peer];
     int32_t sender = collectives->slot_numbers[listed.is_send ? self->own->member : peer];
     int32_t receiver = collectives->slot_numbers[listed.is_send ? peer : self->own->member];
-    int32_t tag = sender * PD_MAX_CORES_PER_HOST + receiver + (collectives->is_background ? BACKGROUND_TAGS : 0);
+    int32_t tag = collectives->first_tag + sender * collectives->most_slots + receiver;
     int32_t host = pd_member_host(collectives, peer);
-    int64_t least_sleep_ns = self->own->least_sleep_ns;
-    return (pd_transfer){host, tag, listed.is_send, listed.data, listed.size_bytes, .least_sleep_ns = least_sleep_ns};
-}
-
-static pd_status perform(const pd_collectives *collectives, const pd_slot *own, transfer_list list) {
-    pd_peers *peers = collectives->options.peers;
-    if (list.count == 0)
-        return NULL;
-    return peers->transfer(peers, list.items, list.count, own->may_spin, &collectives->is_aborted);
+    return (pd_transfer){host, tag, listed.is_send, listed.data, listed.size_bytes, .sleep_ns = &self->own->sleep_ns};
 }
 
 static bool is_enclosed(const direction *way) { return way->data_bytes <= MOST_ENCLOSED_BYTES; }
@@ -83,33 +74,49 @@ static pd_status list_envelopes(pd_collectives *collectives, const pd_correspond
     return NULL;
 }
 
-// Leaves listed only the transfers that were too large to enclose.
-static pd_status exchange_envelopes(pd_collectives *collectives, pd_correspondence *self) {
-    direction(*ways)[2] = pd_arena_allocate(self->own->arena, self->peers.count, sizeof *ways);
-    for (size_t i = 0; i < self->transfers.count; i++) {
-        const pd_member_transfer *transfer = &self->transfers.items[i];
-        ways[transfer->peer][transfer->is_send].data_bytes += transfer->size_bytes;
-    }
-    transfer_list envelopes = {0};
-    PD_TRY(list_envelopes(collectives, self, ways, &envelopes));
-    copy_enclosed(self, ways, true);
-    PD_TRY(perform(collectives, self->own, envelopes));
-    for (size_t peer = 0; peer < self->peers.count; peer++) {
-        const pd_request *theirs = (const pd_request *)ways[peer][false].envelope;
-        if (theirs && !pd_requests_agree(theirs, &self->own->request)) {
-            pd_collectives_disagree(collectives, self->own, self->peers.items[peer], theirs);
-            return pd_collectives_check_running(collectives);
+typedef struct {
+    pd_collectives *collectives;
+    const pd_correspondence *correspondence;
+    direction (*ways)[2];
+} opening;
+
+static pd_status open_envelopes(void *context) {
+    const opening *self = context;
+    const pd_correspondence *correspondence = self->correspondence;
+    for (size_t peer = 0; peer < correspondence->peers.count; peer++) {
+        const pd_request *theirs = (const pd_request *)self->ways[peer][false].envelope;
+        if (theirs && !pd_requests_agree(theirs, &correspondence->own->request)) {
+            pd_collectives_disagree(self->collectives, correspondence->own, correspondence->peers.items[peer], theirs);
+            return pd_collectives_check_running(self->collectives);
         }
     }
-    copy_enclosed(self, ways, false);
-    size_t kept = 0;
-    for (size_t i = 0; i < self->transfers.count; i++) {
-        pd_member_transfer transfer = self->transfers.items[i];
-        if (!is_enclosed(&ways[transfer.peer][transfer.is_send]))
-            self->transfers.items[kept++] = transfer;
-    }
-    self->transfers.count = kept;
+    copy_enclosed(correspondence, self->ways, false);
     return NULL;
+}
+
+static pd_status add_envelopes(pd_correspondence *self, opening *later, transfer_list *list) {
+    later->ways = pd_arena_allocate(self->own->arena, self->peers.count, sizeof *later->ways);
+    for (size_t i = 0; i < self->transfers.count; i++) {
+        const pd_member_transfer *transfer = &self->transfers.items[i];
+        later->ways[transfer->peer][transfer->is_send].data_bytes += transfer->size_bytes;
+    }
+    PD_TRY(list_envelopes(later->collectives, self, later->ways, list));
+    copy_enclosed(self, later->ways, true);
+    list->items[list->count - 1].check = open_envelopes;
+    list->items[list->count - 1].check_context = later;
+    return NULL;
+}
+
+// A large transfer stays whole, and so waits for its receiver, who might otherwise have to keep a copy of it all.
+static void add_in_messages(pd_arena *arena, pd_transfer transfer, transfer_list *list) {
+    enum { MOST_MESSAGES = 4 };
+    size_t left_bytes = transfer.size_bytes;
+    size_t most_bytes = left_bytes <= (size_t)MOST_MESSAGES * PD_EAGER_BYTES ? PD_EAGER_BYTES : left_bytes;
+    for (; left_bytes > 0; left_bytes -= transfer.size_bytes) {
+        transfer.size_bytes = PD_MIN(left_bytes, most_bytes);
+        PD_PUSH(arena, *list, transfer);
+        transfer.data = (char *)transfer.data + transfer.size_bytes;
+    }
 }
 
 static bool has_remote_peer(const pd_collectives *collectives, const pd_correspondence *self) {
@@ -120,13 +127,19 @@ static bool has_remote_peer(const pd_collectives *collectives, const pd_correspo
 }
 
 pd_status pd_correspondence_flush(pd_collectives *collectives, pd_correspondence *self) {
-    if (!self->has_agreed && has_remote_peer(collectives, self))
-        PD_TRY(exchange_envelopes(collectives, self));
-    self->has_agreed = true;
     transfer_list list = {0};
-    PD_RESERVE(self->own->arena, list, self->transfers.count);
-    for (size_t i = 0; i < self->transfers.count; i++)
-        list.items[list.count++] = address(collectives, self, self->transfers.items[i]);
+    opening later = {collectives, self};
+    if (!self->has_agreed && has_remote_peer(collectives, self))
+        PD_TRY(add_envelopes(self, &later, &list));
+    for (size_t i = 0; i < self->transfers.count; i++) {
+        pd_member_transfer transfer = self->transfers.items[i];
+        if (!later.ways || !is_enclosed(&later.ways[transfer.peer][transfer.is_send]))
+            add_in_messages(self->own->arena, address(collectives, self, transfer), &list);
+    }
+    pd_peers *peers = collectives->options.peers;
+    if (list.count > 0)
+        PD_TRY(peers->transfer(peers, list.items, list.count, self->own->may_spin, &collectives->is_aborted));
+    self->has_agreed = true;
     self->transfers.count = 0;
-    return perform(collectives, self->own, list);
+    return NULL;
 }

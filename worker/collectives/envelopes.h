@@ -1,7 +1,8 @@
 // envelopes.h: a member's transfers with members on other hosts.
 //
 // The first message of a collective between two members, in each direction, is an envelope with the sender's request.
-// Small data travels inside it, so the check costs no further message. Large data waits until the requests agree.
+// Small data travels inside it, so the check costs no further message. Large data follows it at once, so the check
+// costs no round trip either. If the requests differ, the launch fails, and the transfers are abandoned.
 #pragma once
 
 #include "worker/collectives/slots.h"

@@ -3,13 +3,14 @@
 // Both cut the data into slices, each reduced by one host. The order of combining is a fixed tree over the group, so
 // a host first reduces every subtree that lies wholly on it and sends only that. A large all-reduce gives each host
 // one slice and then gathers them, which moves the least possible; a small one gives every host the whole, which
-// takes one exchange.
+// takes one exchange. So does one between two hosts, where that moves no more.
 #include "worker/collectives/combine.h"
 #include "worker/collectives/rendezvous.h"
 
 enum {
     ONE_EXCHANGE_BYTES = 60 << 10, // The most that a host sends in all, for an all-reduce to count as small.
     SLICE_BYTES = 512 << 10,       // Larger data takes several rounds, which keeps scratch memory small and in cache.
+    PAIR_ROUND_BYTES = 2 << 20,    // Between two hosts. It holds a whole group of gradients.
     ALIGNMENT_BYTES = 64,
 };
 
@@ -29,25 +30,17 @@ typedef struct {
 } slice;
 
 typedef struct {
-    pd_combine_kernel *kernel;
+    pd_combiner combiner;
     size_t size_bytes; // Of a member's target.
 } operation;
 
 typedef struct {
     pd_rendezvous *rendezvous;
-    pd_combine_kernel *kernel;
+    pd_combiner combiner;
     PD_VECTOR(subtree) subtrees;
     const pd_participant *next_participant;
     char *scratch;
 } reduction;
-
-typedef struct {
-    pd_combine_kernel *kernel;
-    pd_contribution *contributions;
-    size_t count;
-    char **targets;
-    size_t target_count;
-} combination;
 
 static size_t aligned(size_t size_bytes) { return (size_bytes + ALIGNMENT_BYTES - 1) & -(size_t)ALIGNMENT_BYTES; }
 
@@ -72,7 +65,7 @@ static void list_subtrees(reduction *self, int32_t position, int32_t width) {
 }
 
 static reduction start_reduction(pd_rendezvous *rendezvous, const operation *asked) {
-    reduction self = {rendezvous, asked->kernel, .next_participant = rendezvous->participants.items};
+    reduction self = {rendezvous, asked->combiner, .next_participant = rendezvous->participants.items};
     int32_t width = 1;
     while (width < rendezvous->member_count)
         width *= 2;
@@ -82,14 +75,17 @@ static reduction start_reduction(pd_rendezvous *rendezvous, const operation *ask
 
 static void combine_range(const pd_rendezvous *rendezvous, const void *context, size_t begin, size_t end) {
     (void)rendezvous;
-    const combination *job = context;
-    pd_combine(job->kernel, job->contributions, job->count, job->targets, job->target_count, begin, end);
+    pd_combine(context, begin, end);
 }
 
 static char *take_scratch(reduction *self, size_t size_bytes) {
     char *taken = self->scratch;
     self->scratch += aligned(size_bytes);
     return taken;
+}
+
+static size_t contribution_bytes(const reduction *self, const subtree *tree, const slice *part) {
+    return part->size_bytes * (tree->count > 1 ? self->combiner.partial_factor : 1);
 }
 
 static pd_status reserve_scratch(reduction *self, const slice *slices, size_t slice_count) {
@@ -100,7 +96,7 @@ static pd_status reserve_scratch(reduction *self, const slice *slices, size_t sl
         from_elsewhere += !self->subtrees.items[i].participants;
     }
     for (size_t i = 0; i < slice_count; i++)
-        size_bytes += aligned(slices[i].size_bytes) *
+        size_bytes += aligned(self->combiner.partial_factor * slices[i].size_bytes) *
                       (reduced_here + (slices[i].host == rendezvous->own_host ? from_elsewhere : 0));
     return pd_member_scratch(rendezvous->collectives, rendezvous->leaders.items[rendezvous->own_host], PD_SCRATCH_PARTS,
                              size_bytes, &self->scratch);
@@ -109,9 +105,10 @@ static pd_status reserve_scratch(reduction *self, const slice *slices, size_t sl
 static const char *reduce_own_subtree(reduction *self, const subtree *tree, const slice *part) {
     if (tree->count == 1)
         return tree->participants->source + part->offset;
-    char *result = take_scratch(self, part->size_bytes);
-    combination job = {self->kernel, PD_NEW(self->rendezvous->arena, pd_contribution, tree->count), tree->count,
-                       &result, 1};
+    char *result = take_scratch(self, contribution_bytes(self, tree, part));
+    pd_combination job = {
+        self->combiner,    PD_NEW(self->rendezvous->arena, pd_contribution, tree->count), tree->count, &result, 1,
+        .is_partial = true};
     for (int32_t i = 0; i < tree->count; i++)
         job.contributions[i] = (pd_contribution){tree->position + i, tree->participants[i].source + part->offset};
     pd_rendezvous_share(self->rendezvous, part->size_bytes, combine_range, &job);
@@ -123,10 +120,11 @@ static pd_contribution *await_slice(reduction *self, const slice *part, const ch
     pd_contribution *contributions = PD_NEW(self->rendezvous->arena, pd_contribution, self->subtrees.count);
     for (size_t i = 0; i < self->subtrees.count; i++) {
         const subtree *tree = &self->subtrees.items[i];
-        char *inbox = tree->participants ? NULL : take_scratch(self, part->size_bytes);
+        size_t size_bytes = contribution_bytes(self, tree, part);
+        char *inbox = tree->participants ? NULL : take_scratch(self, size_bytes);
         if (inbox)
-            pd_rendezvous_receive(self->rendezvous, tree->host, inbox, part->size_bytes);
-        contributions[i] = (pd_contribution){tree->position, inbox ? inbox : *own++};
+            pd_rendezvous_receive(self->rendezvous, tree->host, inbox, size_bytes);
+        contributions[i] = (pd_contribution){tree->position, inbox ? inbox : *own++, tree->count > 1};
     }
     return contributions;
 }
@@ -148,28 +146,30 @@ static pd_status reduce_slices(reduction *self, const slice *slices, size_t slic
             if (!i || part->offset != slices[i - 1].offset)
                 own[tree] = reduce_own_subtree(self, own_trees.items[tree], part);
             if (part->host != rendezvous->own_host)
-                pd_rendezvous_send(rendezvous, part->host, own[tree], part->size_bytes);
+                pd_rendezvous_send(rendezvous, part->host, own[tree],
+                                   contribution_bytes(self, own_trees.items[tree], part));
         }
         if (part->host == rendezvous->own_host)
             awaited[i] = await_slice(self, part, own);
     }
     PD_TRY(pd_rendezvous_transfer(rendezvous));
     for (size_t i = 0; i < slice_count; i++) {
-        combination job = {self->kernel, awaited[i], self->subtrees.count, slices[i].targets, slices[i].target_count};
+        pd_combination job = {self->combiner, awaited[i], self->subtrees.count, slices[i].targets,
+                              slices[i].target_count};
         if (awaited[i])
             pd_rendezvous_share(rendezvous, slices[i].size_bytes, combine_range, &job);
     }
     return NULL;
 }
 
-static pd_status all_reduce_in_one_exchange(reduction *self, size_t size_bytes) {
+static pd_status all_reduce_in_one_exchange(reduction *self, size_t begin, size_t end) {
     const pd_rendezvous *rendezvous = self->rendezvous;
     char **targets = PD_NEW(rendezvous->arena, char *, rendezvous->participants.count);
     for (size_t i = 0; i < rendezvous->participants.count; i++)
-        targets[i] = rendezvous->participants.items[i].target;
+        targets[i] = rendezvous->participants.items[i].target + begin;
     slice *slices = PD_NEW(rendezvous->arena, slice, rendezvous->leaders.count);
     for (size_t host = 0; host < rendezvous->leaders.count; host++)
-        slices[host] = (slice){(int32_t)host, 0, size_bytes, targets, rendezvous->participants.count};
+        slices[host] = (slice){(int32_t)host, begin, end - begin, targets, rendezvous->participants.count};
     return reduce_slices(self, slices, rendezvous->leaders.count);
 }
 
@@ -200,10 +200,13 @@ static pd_status lead_all_reduce(pd_rendezvous *rendezvous, const void *context)
     const operation *asked = context;
     reduction self = start_reduction(rendezvous, asked);
     if (asked->size_bytes * (rendezvous->leaders.count - 1) <= ONE_EXCHANGE_BYTES)
-        return all_reduce_in_one_exchange(&self, asked->size_bytes);
-    size_t round_bytes = SLICE_BYTES * rendezvous->leaders.count;
-    for (size_t begin = 0; begin < asked->size_bytes; begin += round_bytes)
-        PD_TRY(all_reduce_round(&self, begin, PD_MIN(begin + round_bytes, asked->size_bytes)));
+        return all_reduce_in_one_exchange(&self, 0, asked->size_bytes);
+    bool is_pair = self.subtrees.count == 2 && (asked->combiner.partial_factor == 1 || rendezvous->member_count == 2);
+    size_t round_bytes = is_pair ? PAIR_ROUND_BYTES : SLICE_BYTES * rendezvous->leaders.count;
+    for (size_t begin = 0; begin < asked->size_bytes; begin += round_bytes) {
+        size_t end = PD_MIN(begin + round_bytes, asked->size_bytes);
+        PD_TRY(is_pair ? all_reduce_in_one_exchange(&self, begin, end) : all_reduce_round(&self, begin, end));
+    }
     return NULL;
 }
 
@@ -224,38 +227,24 @@ static pd_status lead_reduce_scatter(pd_rendezvous *rendezvous, const void *cont
 }
 
 static pd_status reduce_with(pd_request_kind kind, pd_collectives *collectives, pd_group group, pd_reduce reduce,
-                             pd_dtype dtype, const void *source, size_t source_count, void *target,
-                             size_t target_count) {
+                             pd_dtype dtype, const void *source, void *target, size_t target_count) {
     if (!target_count)
         return NULL;
-    bool is_widened = dtype == PD_F16 || dtype == PD_BF16;
-    pd_dtype computed = is_widened ? PD_F32 : dtype;
-    operation asked = {pd_combine_kernel_for(reduce, computed), target_count * pd_dtype_bytes(computed)};
-    if (!asked.kernel)
+    operation asked = {pd_combiner_for(reduce, dtype), target_count * pd_dtype_bytes(dtype)};
+    if (!asked.combiner.kernel)
         return pd_error(PD_ERROR_INVALID, "a bitwise reduction needs integers or booleans, not %s",
                         pd_dtype_name(dtype));
     pd_request request = {kind, reduce, dtype, .size = target_count};
     pd_rendezvous_lead *lead = kind == PD_REQUEST_ALL_REDUCE ? lead_all_reduce : lead_reduce_scatter;
-    if (!is_widened)
-        return pd_rendezvous_join(collectives, group, request, source, target, lead, &asked);
-    char *scratch;
-    PD_TRY(pd_member_scratch(collectives, group.self, PD_SCRATCH_WIDENED, (source_count + target_count) * sizeof(float),
-                             &scratch));
-    float *wide_source = (float *)scratch, *wide_target = wide_source + source_count;
-    pd_widen_to_f32(dtype, source, wide_source, source_count);
-    PD_TRY(pd_rendezvous_join(collectives, group, request, wide_source, wide_target, lead, &asked));
-    pd_narrow_from_f32(dtype, wide_target, target, target_count);
-    return NULL;
+    return pd_rendezvous_join(collectives, group, request, source, target, lead, &asked);
 }
 
 pd_status pd_collectives_all_reduce(pd_collectives *collectives, pd_group group, pd_reduce reduce, pd_dtype dtype,
                                     const void *source, void *target, size_t element_count) {
-    return reduce_with(PD_REQUEST_ALL_REDUCE, collectives, group, reduce, dtype, source, element_count, target,
-                       element_count);
+    return reduce_with(PD_REQUEST_ALL_REDUCE, collectives, group, reduce, dtype, source, target, element_count);
 }
 
 pd_status pd_collectives_reduce_scatter(pd_collectives *collectives, pd_group group, pd_reduce reduce, pd_dtype dtype,
                                         const void *source, void *target, size_t block_elements) {
-    return reduce_with(PD_REQUEST_REDUCE_SCATTER, collectives, group, reduce, dtype, source,
-                       block_elements * group.count, target, block_elements);
+    return reduce_with(PD_REQUEST_REDUCE_SCATTER, collectives, group, reduce, dtype, source, target, block_elements);
 }

@@ -1,24 +1,21 @@
 #include "worker/collectives/slots.h"
 
 #include <assert.h>
-#include <limits.h>
-#include <linux/futex.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "base/spin.h"
+#include "base/thread.h"
 
 enum { SLEEP_AFTER_NS = 2000000, CANCEL_CHECK_NS = 100000000 };
+enum { MOST_TAGS = 1 << 23 }; // UCX has no more.
 
 // A slot's state is one of these, or the member whom its owner has come to see.
 enum { AWAY = -1, HELD = -2, WORKING = -3 };
 
-static pd_collectives *create(const pd_collectives_options *options, bool is_background) {
+static pd_collectives *create(const pd_collectives_options *options) {
     pd_collectives *collectives = pd_allocate(1, sizeof *collectives);
     collectives->options = *options;
-    collectives->is_background = is_background;
+    collectives->foreground = collectives;
     if (!options->activity)
         collectives->options.activity = &collectives->unwatched;
     collectives->host_count = options->host + 1;
@@ -26,8 +23,10 @@ static pd_collectives *create(const pd_collectives_options *options, bool is_bac
         collectives->host_count = PD_MAX(collectives->host_count, pd_member_host(collectives, member) + 1);
     PD_AUTO_FREE int32_t *counts = pd_allocate(collectives->host_count, sizeof *counts);
     collectives->slot_numbers = pd_allocate(options->member_count, sizeof(int32_t));
-    for (int32_t member = 0; member < options->member_count; member++)
+    for (int32_t member = 0; member < options->member_count; member++) {
         collectives->slot_numbers[member] = counts[pd_member_host(collectives, member)]++;
+        collectives->most_slots = PD_MAX(collectives->most_slots, collectives->slot_numbers[member] + 1);
+    }
     collectives->slot_count = counts[options->host];
     assert(collectives->slot_count <= PD_MAX_CORES_PER_HOST);
     // One slot more than is needed leaves room to start at a cache line.
@@ -39,22 +38,28 @@ static pd_collectives *create(const pd_collectives_options *options, bool is_bac
             continue;
         atomic_init(&pd_member_slot(collectives, member)->state, AWAY);
         pd_member_slot(collectives, member)->member = member;
-        pd_member_slot(collectives, member)->may_spin = options->may_spin && !is_background;
+        pd_member_slot(collectives, member)->may_spin = options->may_spin;
     }
     pthread_mutex_init(&collectives->lock, NULL);
     return collectives;
 }
 
 pd_collectives *pd_collectives_create(const pd_collectives_options *options) {
-    pd_collectives *collectives = create(options, false);
-    if (collectives->slot_count < options->member_count) {
-        collectives->twin = create(&collectives->options, true);
-        collectives->twin->twin = collectives;
+    pd_collectives *collectives = create(options);
+    int32_t tag_count = collectives->most_slots * collectives->most_slots;
+    if (collectives->slot_count == options->member_count || (1 + PD_BACKGROUND_LANES) * tag_count > MOST_TAGS)
+        return collectives;
+    for (int lane = 0; lane < PD_BACKGROUND_LANES; lane++) {
+        collectives->lanes[lane] = create(&collectives->options);
+        collectives->lanes[lane]->foreground = collectives;
+        collectives->lanes[lane]->first_tag = (1 + lane) * tag_count;
     }
     return collectives;
 }
 
 static void destroy(pd_collectives *collectives) {
+    for (int lane = 0; lane < PD_BACKGROUND_LANES && collectives->lanes[lane]; lane++)
+        destroy(collectives->lanes[lane]);
     for (int32_t i = 0; i < collectives->slot_count; i++) {
         pd_arena_destroy(&collectives->slots[i].arena);
         for (int use = 0; use < PD_SCRATCH_COUNT; use++)
@@ -67,8 +72,6 @@ static void destroy(pd_collectives *collectives) {
 }
 
 void pd_collectives_destroy(pd_collectives **collectives) {
-    if (*collectives && (*collectives)->twin)
-        destroy((*collectives)->twin);
     if (*collectives)
         destroy(PD_MOVE(*collectives));
 }
@@ -88,7 +91,7 @@ pd_status pd_member_scratch(pd_collectives *collectives, int32_t member, pd_scra
 
 static void wake(pd_slot *slot) {
     if (slot->sleepers)
-        syscall(SYS_futex, &slot->state, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+        pd_thread_wake_at(&slot->state);
 }
 
 static void set_state(pd_slot *slot, int state) {
@@ -103,9 +106,10 @@ static void abort_one(pd_collectives *collectives) {
 }
 
 void pd_collectives_abort(pd_collectives *collectives) {
-    abort_one(collectives);
-    if (collectives->twin)
-        abort_one(collectives->twin);
+    pd_collectives *foreground = collectives->foreground;
+    abort_one(foreground);
+    for (int lane = 0; lane < PD_BACKGROUND_LANES && foreground->lanes[lane]; lane++)
+        abort_one(foreground->lanes[lane]);
 }
 
 static bool is_cancelled(const pd_collectives *collectives) {
@@ -202,7 +206,7 @@ static void show_long_wait(pd_collectives *collectives, pd_slot *own, pd_wait_re
 
 static bool changes_during_sleep(pd_slot *slot, int seen) {
     slot->sleepers++;
-    syscall(SYS_futex, &slot->state, FUTEX_WAIT_PRIVATE, seen, &(struct timespec){0, CANCEL_CHECK_NS}, NULL, 0);
+    pd_thread_sleep_at(&slot->state, seen, CANCEL_CHECK_NS);
     slot->sleepers--;
     return slot->state != seen;
 }

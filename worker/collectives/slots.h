@@ -8,12 +8,12 @@
 
 #include "worker/collectives/request.h"
 
-enum { PD_CACHE_LINE_BYTES = 64 };
+enum { PD_CACHE_LINE_BYTES = 64, PD_BACKGROUND_LANES = 2 };
 
 typedef struct pd_slot pd_slot;
 typedef void pd_slot_work(const void *context, size_t part);
 
-typedef enum { PD_SCRATCH_PARTS, PD_SCRATCH_WIDENED, PD_SCRATCH_ENVELOPES, PD_SCRATCH_COUNT } pd_scratch_use;
+typedef enum { PD_SCRATCH_PARTS, PD_SCRATCH_ENVELOPES, PD_SCRATCH_COUNT } pd_scratch_use;
 
 // A member has long waited for `member`, and cannot go on while `slot` has the state `seen`.
 typedef struct {
@@ -40,8 +40,8 @@ struct pd_slot {
 
     // Only the owner uses these.
     int32_t visited;
-    atomic_bool may_spin;      // In the background, the member's own thread sets this.
-    atomic_int least_sleep_ns; // Of its transfers.
+    atomic_bool may_spin; // In the background, the member's own thread may change this and the next.
+    atomic_int sleep_ns;  // For its transfers.
     pd_arena *arena;
     struct {
         void *data;
@@ -55,15 +55,17 @@ struct pd_collectives {
     int32_t *slot_numbers; // Of each member, among the members of its own host.
     pd_slot *slots;
     int32_t slot_count;
+    int32_t most_slots; // Of any host.
     atomic_bool is_aborted;
     pthread_mutex_t lock;
     pd_failure *_Atomic disagreement; // The first that was found.
     pd_activity unwatched;
     void *slot_memory;
     atomic_int ended_count; // In this launch.
-    // If there are other hosts, the collectives that run in the background; and the reverse. They are aborted together.
-    pd_collectives *twin;
-    bool is_background;
+    // If there are other hosts, the collectives that run in the background (background.h). All are aborted together.
+    pd_collectives *lanes[PD_BACKGROUND_LANES];
+    pd_collectives *foreground; // That which has this among its lanes, or else itself.
+    int32_t first_tag;
 };
 
 static inline int32_t pd_member_host(const pd_collectives *collectives, int32_t member) {

@@ -17,7 +17,7 @@ enum { MAX_MEMBERS = 9, MAX_POSTED = 1024 };
 typedef struct {
     int32_t owner;
     pd_transfer transfer;
-    size_t *left;
+    bool *is_done;
 } posted;
 
 typedef struct job job;
@@ -36,7 +36,7 @@ struct job {
     int32_t order[MAX_MEMBERS]; // Cut into groups of `group_size`.
     int32_t group_size;
     size_t element_count;
-    bool may_spin;
+    bool may_spin, disagrees;
     bool (*body)(const job *, pd_collectives *, pd_group, int32_t position);
 
     pd_collectives *collectives[MAX_MEMBERS];
@@ -55,32 +55,46 @@ static void post(job *self, posted next) {
             continue;
         pd_transfer send = next.transfer.is_send ? next.transfer : other.transfer;
         pd_transfer receive = next.transfer.is_send ? other.transfer : next.transfer;
-        if (send.size_bytes > receive.size_bytes)
+        if (send.size_bytes > receive.size_bytes && !self->disagrees)
             abort();
-        memcpy(receive.data, send.data, send.size_bytes);
-        --*other.left, --*next.left;
+        memcpy(receive.data, send.data, PD_MIN(send.size_bytes, receive.size_bytes));
+        *other.is_done = *next.is_done = true;
         memmove(&self->waiting[i], &self->waiting[i + 1], (--self->waiting_count - i) * sizeof(posted));
         return;
     }
     self->waiting[self->waiting_count++] = next;
 }
 
+static void withdraw(job *self, int32_t host) {
+    size_t kept = 0;
+    for (size_t i = 0; i < self->waiting_count; i++)
+        if (self->waiting[i].owner != host)
+            self->waiting[kept++] = self->waiting[i];
+    self->waiting_count = kept;
+}
+
 static pd_failure *transfer(pd_peers *peers, const pd_transfer *transfers, size_t count, bool may_spin,
                             const atomic_bool *is_aborted) {
     (void)may_spin, (void)is_aborted;
     fake_host *host = (fake_host *)peers;
-    size_t left = count;
+    PD_AUTO_FREE bool *are_done = pd_allocate(count, sizeof(bool));
     pthread_mutex_lock(&host->job->lock);
     host->call_count++;
     for (size_t i = 0; i < count; i++) {
         host->sent_bytes += transfers[i].is_send ? transfers[i].size_bytes : 0;
-        post(host->job, (posted){host->host, transfers[i], &left});
+        post(host->job, (posted){host->host, transfers[i], &are_done[i]});
     }
     pthread_cond_broadcast(&host->job->matched);
-    while (left)
-        pthread_cond_wait(&host->job->matched, &host->job->lock);
+    pd_failure *failure = NULL;
+    for (size_t i = 0; i < count && !failure; i++) {
+        while (!are_done[i])
+            pthread_cond_wait(&host->job->matched, &host->job->lock);
+        failure = transfers[i].check ? transfers[i].check(transfers[i].check_context) : NULL;
+    }
+    if (failure)
+        withdraw(host->job, host->host);
     pthread_mutex_unlock(&host->job->lock);
-    return NULL;
+    return failure;
 }
 
 typedef struct {
@@ -159,6 +173,27 @@ static bool sum_in_place(const job *self, pd_collectives *collectives, pd_group 
     return is_right;
 }
 
+// A sum of bf16 is that of the same values as f32, rounded once.
+static bool sum_bf16(const job *self, pd_collectives *collectives, pd_group group, int32_t position) {
+    size_t block = self->element_count, whole = block * group.count;
+    PD_AUTO_FREE uint16_t *narrow = pd_allocate(whole + 1, sizeof *narrow);
+    PD_AUTO_FREE uint16_t *own = pd_allocate(block + 1, sizeof *own);
+    PD_AUTO_FREE float *wide = make_values(group.self, whole);
+    for (size_t i = 0; i < whole; i++) {
+        pd_store_float(PD_BF16, narrow, i, wide[i]);
+        wide[i] = (float)pd_load_float(PD_BF16, narrow, i);
+    }
+    bool is_right = succeeds(pd_collectives_all_reduce(collectives, group, PD_REDUCE_ADD, PD_F32, wide, wide, whole));
+    is_right &= succeeds(pd_collectives_reduce_scatter(collectives, group, PD_REDUCE_ADD, PD_BF16, narrow, own, block));
+    is_right &= succeeds(pd_collectives_all_reduce(collectives, group, PD_REDUCE_ADD, PD_BF16, narrow, narrow, whole));
+    for (size_t i = 0; i < whole; i++) {
+        uint16_t expected;
+        pd_store_float(PD_BF16, &expected, 0, wide[i]);
+        is_right &= narrow[i] == expected;
+    }
+    return is_right && memcmp(own, narrow + position * block, block * sizeof *own) == 0;
+}
+
 // Each member sends all, half or none of each block, by turns.
 static bool send_ragged_rows(pd_collectives *collectives, pd_group group, int32_t position, const float *source,
                              float *target, int64_t block) {
@@ -199,6 +234,7 @@ static bool every_collective(const job *self, pd_collectives *collectives, pd_gr
     is_right &= succeeds(pd_collectives_broadcast(collectives, group, source, target, block_bytes));
     for (size_t i = 0; i < block; i++)
         is_right &= target[i] == value_of(group.members[0], i);
+    is_right &= sum_bf16(self, collectives, group, position);
     is_right &= send_ragged_rows(collectives, group, position, source, target, (int64_t)block);
     is_right &= succeeds(pd_collectives_check_in(collectives, group));
     is_right &= succeeds(pd_collectives_check_in_with(collectives, (pd_partners){group.self, next, previous}));
@@ -250,6 +286,35 @@ TEST(a_large_all_reduce_sends_the_least_possible_whatever_the_cores_of_a_host) {
     run_job(self);
     size_t least_bytes = 2 * (HOSTS - 1) * (ELEMENTS / HOSTS) * sizeof(float);
     assert_int_equal(self->hosts[2].sent_bytes, least_bytes + (HOSTS - 1) * sizeof(pd_request));
+}
+
+TEST(two_hosts_sum_a_group_of_gradients_in_one_exchange_and_a_large_tensor_in_rounds) {
+    for (size_t rounds = 1; rounds <= 3; rounds += 2) {
+        size_t element_count = (rounds << 19) - 1000;
+        PD_AUTO_FREE job *self = create_job(4, 2, element_count);
+        self->body = sum_in_place;
+        run_job(self);
+        assert_int_equal(self->hosts[1].call_count, rounds);
+        assert_int_equal(self->hosts[1].sent_bytes, element_count * sizeof(float) + sizeof(pd_request));
+    }
+}
+
+static bool sum_zeros_of_bf16(const job *self, pd_collectives *collectives, pd_group group, int32_t position) {
+    (void)position;
+    PD_AUTO_FREE uint16_t *values = pd_allocate(self->element_count, sizeof *values);
+    return succeeds(
+        pd_collectives_all_reduce(collectives, group, PD_REDUCE_ADD, PD_BF16, values, values, self->element_count));
+}
+
+TEST(only_partial_sums_of_bf16_travel_as_f32) {
+    enum { HOSTS = 4, ELEMENTS = 1 << 17 };
+    for (int32_t cores = 1; cores <= 2; cores++) {
+        PD_AUTO_FREE job *self = create_job(cores * HOSTS, HOSTS, ELEMENTS);
+        self->body = sum_zeros_of_bf16;
+        run_job(self);
+        size_t slice_bytes = ELEMENTS / HOSTS * ((cores == 1 ? sizeof(uint16_t) : sizeof(float)) + sizeof(uint16_t));
+        assert_int_equal(self->hosts[2].sent_bytes, (HOSTS - 1) * (slice_bytes + sizeof(pd_request)));
+    }
 }
 
 static bool reduces_to(pd_collectives *collectives, pd_group group, pd_reduce reduce, pd_dtype dtype,
@@ -358,6 +423,7 @@ TEST(hosts_that_disagree_fail_whatever_the_size) {
     for (size_t i = 0; i < 4; i++) {
         PD_AUTO_FREE job *self = create_job(4, 2, i < 2 ? 1 : 100000);
         self->body = i % 2 ? ask_for_different_reducers : second_host_skips;
+        self->disagrees = true;
         run_job(self);
     }
 }
@@ -367,6 +433,8 @@ int main(void) {
         cmocka_unit_test(results_have_the_same_bits_for_any_groups_hosts_and_sizes),
         cmocka_unit_test(a_small_all_reduce_takes_one_exchange),
         cmocka_unit_test(a_large_all_reduce_sends_the_least_possible_whatever_the_cores_of_a_host),
+        cmocka_unit_test(two_hosts_sum_a_group_of_gradients_in_one_exchange_and_a_large_tensor_in_rounds),
+        cmocka_unit_test(only_partial_sums_of_bf16_travel_as_f32),
         cmocka_unit_test(reductions_wrap_widen_and_keep_nans_and_signed_zeros),
         cmocka_unit_test(an_abort_frees_the_members_that_wait),
         cmocka_unit_test(members_that_disagree_fail_and_one_that_is_slow_does_not),

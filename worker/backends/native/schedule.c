@@ -27,7 +27,7 @@ static PD_RECORD(schedule_record, pd_schedule, PD_LIST(pd_schedule, objects, BYT
                  PD_FIELD(pd_schedule, result_count, I32), PD_NESTED_LIST(pd_schedule, layouts, layout_record),
                  PD_NESTED_LIST(pd_schedule, postponed, moved_record), PD_FIELD(pd_schedule, postponed_start, I32),
                  PD_NESTED_LIST(pd_schedule, lasting, lasting_record),
-                 PD_NESTED_LIST(pd_schedule, early, moved_record));
+                 PD_NESTED_LIST(pd_schedule, delayed, moved_record), PD_NESTED_LIST(pd_schedule, early, moved_record));
 
 void *pd_schedule_encode(const pd_schedule *schedule, pd_arena *arena, size_t *out_size) {
     PD_AUTO(pd_arena) *scratch = pd_arena_create();

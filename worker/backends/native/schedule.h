@@ -62,7 +62,7 @@ typedef struct {
     const char *callee; // A call's routine, and its encoded settings.
     pd_bytes settings;
     bool may_overlap;      // An exchange that may run in the background, until a later step awaits it.
-    bool may_be_postponed; // It is among the schedule's `postponed`.
+    bool may_be_postponed; // It is among the schedule's `postponed` or `delayed`.
     bool may_be_early;     // A gather that is among its `early`.
     pd_indices saved;      // The lasting memory to fill from its home when a postponed step's own turn comes.
     int32_t awaited;       // Before it starts, such exchanges among this many first steps must have ended.
@@ -77,7 +77,7 @@ static inline bool pd_step_is_jump(const pd_native_step *step) {
 
 static inline bool pd_step_is_exchange(const pd_native_step *step) { return step->kind >= PD_STEP_ALL_REDUCE; }
 
-// A step that may run in another call than its own, just before the step `due`.
+// A step that may run out of its turn, just before the step `due`.
 typedef struct {
     int32_t step, due;
 } pd_moved_step;
@@ -110,7 +110,8 @@ typedef struct {
     pd_moved_steps postponed;
     int32_t postponed_start;
     PD_VECTOR(pd_lasting_memory) lasting;
-    pd_moved_steps early; // What a call may do for the next (compile/gather_early.c).
+    pd_moved_steps delayed; // What such a call leaves until just before those exchanges start (compile/delay.c).
+    pd_moved_steps early;   // What a call may do for the next (compile/gather_early.c).
 } pd_schedule;
 
 static inline size_t pd_schedule_lasting_base(const pd_schedule *schedule, size_t index) {

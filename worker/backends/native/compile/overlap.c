@@ -92,5 +92,7 @@ void pd_overlap_exchanges(pd_compiler *c, const pd_op *function, pd_schedule *sc
     schedule->postponed_start = (int32_t)end;
     pd_survey survey = pd_survey_steps(c, nesting);
     pd_choose_postponed(c, &survey, schedule);
+    if (schedule->postponed.count > 0)
+        pd_choose_delayed(c, &survey, schedule);
     pd_choose_early_gathers(c, &survey, schedule);
 }

@@ -11,4 +11,5 @@ void pd_overlap_exchanges(pd_compiler *c, const pd_op *function, pd_schedule *sc
 
 // The last parts of it, in this order, which fill in what the schedule says of work that moves between calls.
 void pd_choose_postponed(pd_compiler *c, const pd_survey *survey, pd_schedule *schedule);
+void pd_choose_delayed(pd_compiler *c, const pd_survey *survey, pd_schedule *schedule);
 void pd_choose_early_gathers(pd_compiler *c, const pd_survey *survey, pd_schedule *schedule);

@@ -71,6 +71,7 @@ pd_small_loops pd_collapse_small_loops(pd_schedule *schedule, pd_kernel *const *
     for (size_t k = 0; k < collapsed.steps.count; k++)
         renumber(&collapsed.steps.items[k], new_indices);
     renumber_moved(schedule->postponed, new_indices);
+    renumber_moved(schedule->delayed, new_indices);
     renumber_moved(schedule->early, new_indices);
     schedule->postponed_start = (int32_t)new_indices[schedule->postponed_start];
     schedule->steps = collapsed.steps;

@@ -203,6 +203,10 @@ static void save_operands(const core *c, const pd_native_step *step) {
 
 static pd_status start_postponed_exchanges(const core *c) {
     const pd_schedule *schedule = &c->call->program->schedule;
+    for (size_t k = 0; k < schedule->delayed.count; k++) {
+        enter_step(c, &schedule->steps.items[schedule->delayed.items[k].step]);
+        PD_TRY(run_step(c, (size_t)schedule->delayed.items[k].step, 0));
+    }
     for (size_t k = 0; k < schedule->postponed.count; k++) {
         size_t index = (size_t)schedule->postponed.items[k].step;
         if (!schedule->steps.items[index].may_overlap)
@@ -307,7 +311,7 @@ pd_status pd_run_call(const pd_launch *launch, const pd_backend_call *call, pd_w
                   postpones,
                   space->postponed_left > 0,
                   runs_ahead};
-        space->early_done = 0;
+        space->overlapped_count = space->early_done = 0;
         unsigned mode = pd_float_mode_enter();
         failure = run_program(&c);
         pd_float_mode_restore(mode);

@@ -38,6 +38,7 @@ typedef struct {
     pd_pages converted;           // Arguments that came in another layout than the program's.
     pd_pages lasting;             // For postponed steps.
     size_t postponed_left;        // Of those that the last call left, the last so many have yet to run.
+    uint64_t overlapped_count;    // Of the exchanges that may overlap, in this call.
     size_t early_done;            // Of the early steps, in this call.
     bool has_gathered;            // The last call did its early steps, and nothing has happened since.
     int64_t numbers_used;         // For background jobs, by earlier calls: one for each step and each postponed one.
