@@ -199,9 +199,14 @@ void pd_snapshots_abandon(pd_entry_log *log, const pd_failure *reason) {
 }
 
 // Pages that are new to a store, or to a worker's mapping of it, cost several times what later snapshots will. To count
-// them would lengthen the interval just when workers are being lost.
+// them would lengthen the interval just when workers are being lost. But a slow link is no faster later.
+double pd_snapshot_warm_cost(double cold_ns_per_byte, bool has_second_copies) {
+    enum { COLD_FACTOR = 3, NEW_PAGE_NS_PER_BYTE = 1 };
+    return PD_MAX(cold_ns_per_byte / COLD_FACTOR, has_second_copies ? cold_ns_per_byte - NEW_PAGE_NS_PER_BYTE : 0);
+}
+
 static void measure_cost(pd_entry_log *log, const pd_snapshot *snapshot) {
-    enum { LEAST_TELLING_BYTES = 1 << 20, NETWORK_NS_PER_BYTE = 2, COLD_FACTOR = 3, MOST_COLD_NS_PER_BYTE = 1 };
+    enum { LEAST_TELLING_BYTES = 1 << 20, NETWORK_NS_PER_BYTE = 2 };
     if (snapshot->cost_bytes < LEAST_TELLING_BYTES)
         return;
     double ns_per_byte = (double)snapshot->cost_ns / (double)snapshot->cost_bytes, earlier = log->snapshot_ns_per_byte;
@@ -210,13 +215,11 @@ static void measure_cost(pd_entry_log *log, const pd_snapshot *snapshot) {
     bool is_cold = log->cold_snapshot_count > 0;
     log->cold_snapshot_count -= is_cold;
     // What passes the coordinator is also encrypted and sent, beside the steps and on the same processors.
-    if (snapshot->passes_coordinator) {
+    if (snapshot->passes_coordinator)
         ns_per_byte += NETWORK_NS_PER_BYTE;
-    } else if (is_cold) {
-        // The time that second copies take on a slow link is no shorter later.
-        double least = snapshot->has_second_copies ? ns_per_byte - MOST_COLD_NS_PER_BYTE : 0;
-        ns_per_byte = PD_MAX(PD_MAX(ns_per_byte / COLD_FACTOR, least), PD_MIN(earlier, ns_per_byte));
-    }
+    else if (is_cold)
+        ns_per_byte =
+            PD_MAX(pd_snapshot_warm_cost(ns_per_byte, snapshot->has_second_copies), PD_MIN(earlier, ns_per_byte));
     log->snapshot_ns_per_byte = ns_per_byte;
 }
 

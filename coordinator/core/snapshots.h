@@ -6,6 +6,9 @@
 
 enum { PD_COLD_SNAPSHOTS = 2 }; // Snapshots take turns in two parts of each store.
 
+// What a byte of later snapshots should cost, given its cost in one of the first.
+double pd_snapshot_warm_cost(double cold_ns_per_byte, bool has_second_copies);
+
 // The live shards of one version.
 typedef struct {
     PD_VECTOR(pd_shard *) holders;

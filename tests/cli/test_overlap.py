@@ -90,7 +90,7 @@ def test_so_do_those_between_machines_which_are_never_deferred(podium, weight_sh
         np.testing.assert_array_equal(value, expected[name])
 
 
-def postponing_step(layers=6, width=512, rows=1024):
+def postponing_step(layers=6, width=512, rows=1024, weight_sharding=""):
     """Momentum at a rate that the step works out first, with a loop among the gradients and a loss as a result."""
     weight, batch, scalar = f32(width, width), f32(rows, width), "tensor<f32>"
     body = f"""%rate = stablehlo.multiply %old_rate, %decay : {scalar}
@@ -118,7 +118,7 @@ def postponing_step(layers=6, width=512, rows=1024):
             %change{k} = stablehlo.multiply %new_m{k}, %rates : {weight}
             %new_w{k} = stablehlo.subtract %w{k}, %change{k} : {weight}\n"""
     state = [f"{letter}{k}" for letter in "wm" for k in range(layers)]
-    whole = weight + on("", "")
+    whole = weight + on(weight_sharding, "")
     program = f"""module attributes {{mhlo.num_partitions = 4 : i32}} {{
       sdy.mesh @mesh = <["x"=4]>
       func.func @main({"".join(f"%{name}: {whole}, " for name in state)}%old_rate: {scalar}, %decay: {scalar},
@@ -135,12 +135,14 @@ def postponing_step(layers=6, width=512, rows=1024):
 
 
 def kernels_by_step(trace, program):
-    """The values that the first core computed, from the start of each forward pass to that of the next."""
-    work = [event for event in json.loads(trace.read_text())["traceEvents"] if event.get("cat") == "kernel"]
+    """What the first core computed and gathered, from the start of each forward pass to that of the next."""
+    events = json.loads(trace.read_text())["traceEvents"]
+    work = [event for event in events if event.get("cat") == "kernel" or event["name"].startswith("all_gather")]
     own = [event for event in work if (event["pid"], event["tid"]) == (work[0]["pid"], work[0]["tid"])]
     steps = []
     for event in sorted(own, key=lambda event: event["ts"]):
         value = program.splitlines()[int(event["args"]["source"].rpartition(":")[2]) - 1].split()[0]
+        value = value if event["cat"] == "kernel" else f"gather {value}"
         steps += [[]] * (value == "%y0")
         if steps:
             steps[-1].append(value)
@@ -151,12 +153,11 @@ def updates_in_forward_pass(step):
     return [value for value in step[: step.index("%y5")] if value.startswith("%new_")]
 
 
-@pytest.mark.skipif(not Network.is_possible(), reason="network namespaces cannot be made here")
-def test_between_machines_some_gradients_travel_during_the_next_forward_pass(podium):
-    program, inputs, carry = postponing_step()
+def steps_together_and_apart(podium, program, inputs, carry):
+    """Checks that one host and two machines give the same bits, and returns the steps of each."""
     flags = ["--carry", carry, "--steps", 7, "--restart", "--trace", "trace.json"]
     expected = podium.run(program, inputs, *flags)
-    assert not any(map(updates_in_forward_pass, kernels_by_step(podium.folder / "trace.json", program)))
+    together = kernels_by_step(podium.folder / "trace.json", program)
     with Network(podium.folder, 2) as network:
         network.make_keys(podium)
         words = ["run", *podium.write(program, inputs), "--outputs", "apart", *flags, *network.flags]
@@ -164,7 +165,45 @@ def test_between_machines_some_gradients_travel_during_the_next_forward_pass(pod
             job.finish()
     for name, value in load_tensors(podium.folder / "apart").items():
         np.testing.assert_array_equal(value, expected[name])
-    assert any(map(updates_in_forward_pass, kernels_by_step(podium.folder / "trace.json", program)))
+    return together, kernels_by_step(podium.folder / "trace.json", program)
+
+
+def products_after_the_last_gradient(step):
+    return [value for value in step[step.index("%g0") + 1 :] if value.startswith("%g")]
+
+
+@pytest.mark.skipif(not Network.is_possible(), reason="network namespaces cannot be made here")
+def test_between_machines_some_gradients_are_made_last_and_travel_during_the_next_forward_pass(podium):
+    together, apart = steps_together_and_apart(podium, *postponing_step(layers=12))
+    for find in updates_in_forward_pass, products_after_the_last_gradient:
+        assert not any(map(find, together))
+        assert any(map(find, apart))
+
+
+@pytest.mark.skipif(not Network.is_possible(), reason="network namespaces cannot be made here")
+def test_weights_that_are_all_converted_first_are_postponed_too(podium):
+    program, inputs, carry = postponing_step()
+    weight, wide = f32(512, 512), "tensor<512x512xf64>"
+    conversions = "".join(
+        f"""%wide{k} = stablehlo.convert %w{k} : ({weight}) -> {wide}
+            %rounded{k} = stablehlo.round_nearest_even %wide{k} : {wide}
+            %used{k} = stablehlo.convert %rounded{k} : ({wide}) -> {weight}\n"""
+        for k in range(6)
+    )
+    program = re.sub(r"(dot_general %\w+, )%w", r"\1%used", program).replace("%rate = ", conversions + "%rate = ")
+    inputs[:6] = [12 * weight for weight in inputs[:6]]
+    assert any(map(updates_in_forward_pass, steps_together_and_apart(podium, program, inputs, carry)[1]))
+
+
+def gathers_in_backward_pass(step):
+    return [value for value in step[step.index("%g11") : step.index("%g0")] if value.startswith("gather")]
+
+
+@pytest.mark.skipif(not Network.is_possible(), reason="network namespaces cannot be made here")
+def test_between_machines_the_last_sharded_weights_are_gathered_during_the_backward_pass_before(podium):
+    apart = steps_together_and_apart(podium, *postponing_step(layers=12, rows=4096, weight_sharding="x"))[1]
+    assert "gather %y11" in gathers_in_backward_pass(apart[1])
+    assert not gathers_in_backward_pass(apart[-1])
 
 
 @pytest.mark.skipif(not Network.is_possible(), reason="network namespaces cannot be made here")

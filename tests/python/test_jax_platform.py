@@ -204,11 +204,13 @@ def test_launch_sets_the_platform_and_the_cluster(scripts, tmp_path, python_envi
 
 
 @pytest.mark.skipif(not Network.is_possible(), reason="network namespaces cannot be made here")
-def test_state_is_whole_whenever_a_script_looks_though_machines_postpone_its_updates(scripts):
-    text = """
+@pytest.mark.parametrize("held", ["whole", "by_rows"])
+def test_state_is_whole_whenever_a_script_looks_though_machines_move_work_between_its_steps(scripts, held):
+    text = f"""
         import hashlib
         mesh = jax.sharding.Mesh(np.array(jax.devices()), ("x",))
         whole, by_rows = (jax.NamedSharding(mesh, jax.P(*axes)) for axes in ((), ("x",)))
+        held = {held}
         random, digest = np.random.default_rng(0), hashlib.sha256()
 
         def draw(rows, sharding):
@@ -216,24 +218,30 @@ def test_state_is_whole_whenever_a_script_looks_though_machines_postpone_its_upd
 
         def loss(weights, x):
             for weight in weights:
-                x = jnp.tanh(x @ weight)
+                x = jax.lax.with_sharding_constraint(jnp.tanh(x @ weight), by_rows)
             return (x * x).sum()
+
+        def with_another_last_shard(weight):
+            *parts, last = (shard.data for shard in weight.addressable_shards)
+            other = last if held is whole else jax.device_put(np.full(last.shape, 0.01, "float32"), last.device)
+            return jax.make_array_from_single_device_arrays(weight.shape, held, [*parts, other])
 
         def update(weights, x, rate):
             value, gradients = jax.value_and_grad(loss)(weights, x)
             return [weight - rate * gradient for weight, gradient in zip(weights, gradients)], value
 
-        step = jax.jit(update, donate_argnums=0, out_shardings=whole)
+        step = jax.jit(update, donate_argnums=0, out_shardings=(held, whole))
         interruptions = [
-            lambda weights: digest.update(np.asarray(weights[5]).tobytes()) or weights,
+            lambda weights: digest.update(np.asarray(weights[-1]).tobytes()) or weights,
             lambda weights: [weight * 0.5 for weight in weights],
             lambda weights: weights[::-1],
-            lambda weights: [*weights[:5], draw(512, whole)],
+            lambda weights: [*weights[:-1], draw(512, held)],
+            lambda weights: [*weights[:-1], with_another_last_shard(weights[-1])],
         ]
-        weights = [draw(512, whole) for _ in range(6)]
+        weights = [draw(512, held) for _ in range(12)]
         for interrupt in interruptions:
             for k in range(4):
-                weights, value = step(weights, draw(512, by_rows), np.float32(0.001 * (k + 1)))
+                weights, value = step(weights, draw(2048, by_rows), np.float32(0.001 * (k + 1)))
                 digest.update(np.asarray(value).tobytes())
             weights = interrupt(weights)
         digest.update(np.asarray(weights).tobytes())

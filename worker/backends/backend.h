@@ -45,8 +45,8 @@ typedef struct {
 } pd_kernel_run;
 
 // A back end may postpone the end of some updates of aliased arguments, so that their exchanges overlap the start of
-// the next step. Its next launch must then be of the same calls with the same results, and those are not to be used
-// before.
+// the next step, and may do some of that step's. Its next launch must then be of the same calls with the same results,
+// and those are not to be used before.
 typedef enum {
     PD_LAUNCH_WHOLE,
     PD_LAUNCH_URGENT,    // It may postpone. This changes the order of collectives, so all hosts ask for it or none.

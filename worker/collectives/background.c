@@ -10,7 +10,7 @@
 // A member that is this far ahead of the network waits before it starts another job.
 enum { MOST_PENDING_JOBS = 256 };
 // A link is slow while the jobs that took this long outnumber the others by so many.
-enum { SLOW_NS_PER_BYTE = 3, SLOW_JOB_LEAD = 8 };
+enum { SLOW_NS_PER_BYTE = 3, SLOW_JOB_LEAD = 8, LEAST_TELLING_BYTES = 16 << 10 };
 // Polling eagerly would take a tenth of a CPU that a member needs. So a job sleeps between polls for this share of the
 // time that a message has lately taken, while the other lane keeps the link busy. If it is the sleeps that take the
 // time, they then shrink.
@@ -57,7 +57,9 @@ static bool is_link_slow(const pd_background *self) { return self->slow_job_lead
 static int sleep_ns_for(const pd_background *self, const pd_background_job *job) {
     if (self->is_awaited || !self->collectives->options.fills_host || self->recent_bytes == 0)
         return 0;
-    double message_ns = self->recent_ns / self->recent_bytes * (double)PD_MIN(job->size_bytes, PD_EAGER_BYTES);
+    // A small message waits behind the other lane's.
+    double size_bytes = PD_MAX((double)job->size_bytes, self->recent_bytes / REMEMBERED_JOBS);
+    double message_ns = self->recent_ns / self->recent_bytes * PD_MIN(size_bytes, PD_EAGER_BYTES);
     return (int)PD_MIN(message_ns / SLEEP_SHARE, LONGEST_SLEEP_NS);
 }
 
@@ -90,7 +92,7 @@ static void run_job(pd_background *self, pending_job *pending) {
     if (failure)
         pd_collectives_abort(collectives);
     pthread_mutex_lock(&self->lock);
-    if (!job->has_result)
+    if (!job->has_result && job->size_bytes >= LEAST_TELLING_BYTES)
         learn_from(self, job, pd_clock_now_ns() - start_ns);
     self->lanes[pending->lane].slot = NULL;
     self->failure = cause_of(self->failure, failure);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "check.h"
 #include "coordinator/core/loops.h"
+#include "coordinator/core/snapshots.h"
 #include "plan/pieces.h"
 #include "support/simulation.h"
 
@@ -230,6 +231,12 @@ TEST(no_snapshot_is_taken_just_before_the_steps_end) {
     assert_int_equal(snapshots_in_first_steps(0), 1);
 }
 
+TEST(first_snapshots_are_forgiven_their_new_pages_and_not_a_slow_link) {
+    assert_true(pd_snapshot_warm_cost(0.75, true) == 0.25);
+    assert_true(pd_snapshot_warm_cost(9, false) == 3);
+    assert_true(pd_snapshot_warm_cost(9, true) == 8);
+}
+
 TEST(a_snapshot_stores_replicas_once_and_nothing_that_the_last_one_has) {
     PD_AUTO(job) self = create_job(3, CORES, 7);
     assert_ok(run(&self, 1));
@@ -409,6 +416,7 @@ int main(void) {
         cmocka_unit_test(a_hand_over_repeats_no_step),
         cmocka_unit_test(a_step_that_takes_far_too_long_is_reported_and_then_given_new_workers),
         cmocka_unit_test(no_snapshot_is_taken_just_before_the_steps_end),
+        cmocka_unit_test(first_snapshots_are_forgiven_their_new_pages_and_not_a_slow_link),
         cmocka_unit_test(a_snapshot_stores_replicas_once_and_nothing_that_the_last_one_has),
         cmocka_unit_test(a_flipped_bit_in_a_replica_is_put_right_and_its_host_is_named),
         cmocka_unit_test(of_two_replicas_that_both_went_wrong_neither_is_cleared),

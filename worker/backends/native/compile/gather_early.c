@@ -42,7 +42,7 @@ static bool find_start(const pd_survey *survey, size_t index, size_t maker, size
 static bool find_candidate(const pd_survey *survey, size_t gather, candidate *out_found) {
     const pd_planned_step *steps = survey->c->steps.items;
     if (steps[gather].step.kind != PD_STEP_ALL_GATHER || !steps[gather].step.may_overlap ||
-        steps[gather].step.may_be_postponed)
+        steps[gather].step.may_be_postponed || !pd_exchange_is_large(&steps[gather]))
         return false;
     *out_found = (candidate){{gather}, 1};
     pd_step_list writers = pd_place_usage(survey, &steps[gather], 0)->writers;

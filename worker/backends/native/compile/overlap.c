@@ -14,13 +14,9 @@ static bool do_cores_keep_in_step(const pd_compiler *c, const pd_op *function) {
     return true;
 }
 
-static bool is_worth_overlapping(const pd_planned_step *planned) {
-    pd_native_step_kind kind = planned->step.kind;
-    if (kind != PD_STEP_ALL_REDUCE && kind != PD_STEP_REDUCE_SCATTER && kind != PD_STEP_ALL_GATHER &&
-        kind != PD_STEP_ALL_TO_ALL)
-        return false;
-    const pd_place *places = planned->places.items;
-    return PD_MAX(places[0].storage->size_bytes, places[1].storage->size_bytes) >= PD_LEAST_OVERLAPPED_BYTES;
+static bool can_overlap(pd_native_step_kind kind) {
+    return kind == PD_STEP_ALL_REDUCE || kind == PD_STEP_REDUCE_SCATTER || kind == PD_STEP_ALL_GATHER ||
+           kind == PD_STEP_ALL_TO_ALL;
 }
 
 static pd_step_nesting *find_nesting(const pd_compiler *c) {
@@ -49,7 +45,8 @@ static pd_step_nesting *find_nesting(const pd_compiler *c) {
 
 // Past a jump it is not known which step comes next. So an exchange within a loop or branch ends before the next jump,
 // and one outside ends before the whole of a loop or branch that uses its memory.
-static void find_waiters(pd_compiler *c, const pd_step_nesting *nesting) {
+static size_t *find_waiters(pd_compiler *c, const pd_step_nesting *nesting) {
+    size_t *waiters = PD_NEW(c->arena, size_t, c->steps.count);
     pd_map next_use = {c->arena}; // For each root storage, the nearest later step that uses it.
     size_t next_jump = c->steps.count;
     for (size_t index = c->steps.count; index-- > 0;) {
@@ -64,9 +61,24 @@ static void find_waiters(pd_compiler *c, const pd_step_nesting *nesting) {
             pd_map_put(&next_use, pd_storage_root(planned->places.items[k].storage), (void *)index);
         if (pd_step_is_jump(&planned->step))
             next_jump = index;
-        if (waiter <= index + 1 || !is_worth_overlapping(planned))
-            continue;
+        waiters[index] = waiter;
+    }
+    return waiters;
+}
 
+// A small exchange is over about as soon as another thread has woken, unless it finds the link busy with large ones.
+// It joins those if it is needed no sooner than they are.
+static void mark_overlapping(pd_compiler *c, const pd_step_nesting *nesting, const size_t *waiters) {
+    size_t busy_until = 0;
+    for (size_t index = 0; index < c->steps.count; index++) {
+        pd_planned_step *planned = &c->steps.items[index];
+        size_t waiter = waiters[index];
+        if (waiter <= index + 1 || !can_overlap(planned->step.kind))
+            continue;
+        if (pd_exchange_is_large(planned))
+            busy_until = PD_MAX(busy_until, waiter);
+        else if (nesting[index].is_nested || busy_until <= index || waiter < busy_until)
+            continue;
         planned->step.may_overlap = true;
         if (waiter < c->steps.count) {
             int32_t *awaited = &c->steps.items[waiter].step.awaited;
@@ -83,7 +95,7 @@ void pd_overlap_exchanges(pd_compiler *c, const pd_op *function, pd_schedule *sc
     if (!do_cores_keep_in_step(c, function))
         return;
     const pd_step_nesting *nesting = find_nesting(c);
-    find_waiters(c, nesting);
+    mark_overlapping(c, nesting, find_waiters(c, nesting));
     size_t end = c->steps.count; // Of the steps up to the last exchange that overlaps.
     while (end > 0 && !c->steps.items[end - 1].step.may_overlap)
         end--;

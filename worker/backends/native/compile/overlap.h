@@ -3,9 +3,14 @@
 
 #include "worker/backends/native/compile/survey.h"
 
-enum { PD_LEAST_OVERLAPPED_BYTES = 64 << 10 }; // A smaller exchange is over about as soon as another thread has woken.
+enum { PD_LEAST_OVERLAPPED_BYTES = 64 << 10 }; // For an exchange to be worth overlapping for its own sake.
 
-// Marks each large exchange that has work to overlap with, and the step that must wait for it. This keeps its buffers
+static inline bool pd_exchange_is_large(const pd_planned_step *planned) {
+    const pd_place *places = planned->places.items;
+    return PD_MAX(places[0].storage->size_bytes, places[1].storage->size_bytes) >= PD_LEAST_OVERLAPPED_BYTES;
+}
+
+// Marks each exchange that has work to overlap with, and the step that must wait for it. This keeps its buffers
 // in use for longer, so it comes before scratch is packed.
 void pd_overlap_exchanges(pd_compiler *c, const pd_op *function, pd_schedule *schedule);
 

@@ -37,7 +37,10 @@ pd_indices pd_group_members(pd_groups groups, pd_arena *arena);
 
 // In hasten.c: starts the sums of gradients early.
 void pd_rewrite_hasten(pd_block *block);
-// In prefetch.c: starts the gathers of weights early.
+// In hasten.c: whether no exchange may move up past the op, since other programs or the host rely on their order.
+bool pd_op_holds_exchanges_back(const pd_op *op);
+// In prefetch.c: converts weights late, and starts their gathers early.
+void pd_rewrite_prepare_late(pd_block *block);
 void pd_rewrite_prefetch(pd_block *block);
 
 // The last of the rewrites, in in_place.c. It leaves branches in a form that only lowering knows.

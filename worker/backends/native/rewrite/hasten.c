@@ -33,16 +33,26 @@ static void move_with_preparation(pd_op *op, pd_op **place) {
         pd_op_move_before(op, *place);
 }
 
+static bool is_fixed(const pd_op *op) {
+    return pd_op_attr(op, PD_ATTR_NAME_UNMERGED) || op->code == PD_OP_NATIVE_COLLECTIVE_CALL;
+}
+
+bool pd_op_holds_exchanges_back(const pd_op *op) {
+    for (size_t r = 0; pd_op_is_control_flow(op) && r < op->region_count; r++)
+        PD_EACH_OP (inner, op->regions[r])
+            if (pd_op_has_trait(inner, PD_TRAIT_COLLECTIVE) || pd_op_holds_exchanges_back(inner))
+                return true;
+    return is_fixed(op) || (pd_op_has_trait(op, PD_TRAIT_STATEFUL) && !pd_op_has_trait(op, PD_TRAIT_COLLECTIVE));
+}
+
 void pd_rewrite_hasten(pd_block *block) {
-    pd_op *fence = NULL; // No exchange passes one whose order other programs rely on.
+    pd_op *fence = NULL;
     PD_EACH_OP (op, block) {
-        bool is_fixed = pd_op_attr(op, PD_ATTR_NAME_UNMERGED) || op->code == PD_OP_NATIVE_COLLECTIVE_CALL;
         bool sums = op->code == PD_OP_HLO_ALL_REDUCE || op->code == PD_OP_HLO_REDUCE_SCATTER;
-        if (sums && !is_fixed && pd_value_bytes(pd_op_operand(op, 0)) >= PD_LEAST_OVERLAPPED_BYTES) {
+        if (sums && !is_fixed(op) && pd_value_bytes(pd_op_operand(op, 0)) >= PD_LEAST_OVERLAPPED_BYTES) {
             pd_op *anchor = find_anchor(op, 0, fence), *place = anchor ? anchor->next : block->first;
             move_with_preparation(op, &place);
-        } else if (is_fixed || pd_op_is_control_flow(op) ||
-                   (pd_op_has_trait(op, PD_TRAIT_STATEFUL) && !pd_op_has_trait(op, PD_TRAIT_COLLECTIVE))) {
+        } else if (pd_op_holds_exchanges_back(op)) {
             fence = op;
         }
         for (size_t r = 0; pd_op_is_control_flow(op) && r < op->region_count; r++)

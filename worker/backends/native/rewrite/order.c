@@ -43,6 +43,7 @@ static void order_block(pd_block *block) {
 }
 
 void pd_rewrite_order(pd_block *block) {
+    pd_rewrite_prepare_late(block);
     pd_rewrite_hasten(block);
     order_block(block);
     pd_rewrite_prefetch(block);
