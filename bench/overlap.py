@@ -181,7 +181,7 @@ def compare(options: argparse.Namespace, kind: str, podium: Podium, network: Net
         free.append(time_podium(podium, network, len(leaves) - 1))
         change_links(network, "add", *shaping)
         shaped.append(time_podium(podium, network, len(leaves) - 1))
-    (compute_s, step_bytes), (step_s, _) = np.median(free, axis=0), np.median(shaped, axis=0)
+    (compute_s, _), (step_s, step_bytes) = np.median(free, axis=0), np.median(shaped, axis=0)
     exchange_s = 8 * step_bytes / bits_per_s
     ratio = step_s / max(compute_s, exchange_s)
     line = (
