@@ -126,23 +126,31 @@ static int64_t output_bytes(const run *self) {
     return size_bytes;
 }
 
-// One tensor at a time is in this process's memory.
+// One tensor or one batch of small ones at a time is in this process's memory.
 static pd_status write_outputs(const run *self, pd_session *session, pd_instance *instance) {
     PD_AUTO(pd_arena) *arena = pd_arena_create();
     output_tensors outputs = list_outputs(self, arena);
     pd_named_tensor *header = PD_NEW(arena, pd_named_tensor, outputs.count);
+    const pd_plan_tensor **tensors = PD_NEW(arena, const pd_plan_tensor *, outputs.count);
+    pd_tensor *values = PD_NEW(arena, pd_tensor, outputs.count);
     for (size_t i = 0; i < outputs.count; i++) {
-        header[i] = (pd_named_tensor){outputs.items[i].tensor->name, .model_name = outputs.items[i].model_name};
-        PD_TRY(pd_session_get_shape(session, instance, outputs.items[i].tensor, &header[i].tensor.shape));
+        tensors[i] = outputs.items[i].tensor;
+        PD_TRY(pd_session_get_shape(session, instance, tensors[i], &values[i].shape));
+        header[i] = (pd_named_tensor){tensors[i]->name, values[i], .model_name = outputs.items[i].model_name};
     }
     PD_AUTO(pd_output_file) *file = NULL;
     PD_TRY(pd_output_file_create(self->outputs, &file));
     PD_TRY(pd_tensor_file_write_header(pd_output_file_stream(file), header, outputs.count));
-    for (size_t i = 0; i < outputs.count; i++) {
-        pd_tensor value;
-        PD_TRY(pd_session_get(session, instance, outputs.items[i].tensor, &value));
-        fwrite(value.data, 1, pd_shape_bytes(&value.shape), pd_output_file_stream(file));
-        free(value.data);
+    for (size_t first = 0, end = 0; first < outputs.count; first = end) {
+        size_t size_bytes = pd_shape_bytes(&values[end++].shape);
+        while (end < outputs.count && size_bytes + pd_shape_bytes(&values[end].shape) <= PD_SESSION_BATCH_BYTES)
+            size_bytes += pd_shape_bytes(&values[end++].shape);
+        PD_AUTO_FREE void *data = NULL;
+        PD_TRY_NOTE(pd_tensor_allocate(size_bytes, &data), "while fetching %s", tensors[first]->name);
+        for (size_t i = first, offset = 0; i < end; offset += pd_shape_bytes(&values[i++].shape))
+            values[i].data = (char *)data + offset;
+        PD_TRY(pd_session_get_into(session, instance, tensors + first, values + first, end - first));
+        fwrite(data, 1, size_bytes, pd_output_file_stream(file));
     }
     return pd_output_file_commit(file);
 }

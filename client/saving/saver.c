@@ -316,6 +316,7 @@ pd_status pd_saver_restore(pd_saver *saver, pd_session *session, pd_instance *in
             PD_TRY(put_first_value(saver, i));
     if (checkpoint)
         PD_TRY(put_checkpoint(saver, checkpoint));
+    PD_TRY(pd_session_finish_puts(session));
     // Planning and reading the values leave tens of megabytes free in the heap, which the steps would never use.
     malloc_trim(0);
     *out_step = saver->furthest_step = saver->step = saved_step(saver);

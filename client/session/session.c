@@ -139,6 +139,19 @@ pd_status pd_session_put(pd_session *session, pd_instance *instance, int32_t arg
     PD_AUTO(pd_future) *done = NULL;
     PD_TRY(lend(session, value, &blob));
     pd_instance_put(instance, argument, blob, (pd_ending){&done, .halts = true});
+    // A put that fails halts what follows it, so one with a copy of its own need not cost a round trip.
+    session->unawaited_bytes += pd_shape_bytes(&value->shape);
+    if (session->options.snapshot_ms && session->unawaited_bytes < PD_SESSION_BATCH_BYTES)
+        return NULL;
+    session->unawaited_bytes = 0;
+    return pd_session_await(session, done);
+}
+
+pd_status pd_session_finish_puts(pd_session *session) {
+    TIME_CALL(session, "transfer", transfer_ns);
+    PD_AUTO(pd_future) *done = NULL;
+    session->unawaited_bytes = 0;
+    pd_runtime_mark(session->runtime, (pd_ending){&done, .halts = true});
     return pd_session_await(session, done);
 }
 
@@ -166,18 +179,26 @@ pd_status pd_session_get_shape(pd_session *session, pd_instance *instance, const
     return pd_sizes_to_shape(tensor->name, &tensor->shape, sizes, out_shape);
 }
 
+pd_status pd_session_get_into(pd_session *session, pd_instance *instance, const pd_plan_tensor *const *tensors,
+                              const pd_tensor *values, size_t count) {
+    TIME_CALL(session, "transfer", transfer_ns);
+    PD_AUTO_FREE pd_future **futures = pd_allocate(count, sizeof(pd_future *));
+    for (size_t i = 0; i < count; i++) {
+        pd_shard_array array = pd_instance_array(instance, tensors[i]);
+        pd_shard_array_get(session->runtime, &array, &values[i], (pd_ending){&futures[i], .halts = true});
+    }
+    PD_AUTO(pd_future) *done = pd_future_join(futures, count);
+    return pd_session_await(session, done);
+}
+
 pd_status pd_session_get(pd_session *session, pd_instance *instance, const pd_plan_tensor *tensor,
                          pd_tensor *out_value) {
     *out_value = (pd_tensor){0};
     pd_shape shape;
     PD_TRY(pd_session_get_shape(session, instance, tensor, &shape));
-    TIME_CALL(session, "transfer", transfer_ns);
     PD_AUTO_FREE void *data = NULL;
-    PD_AUTO(pd_future) *done = NULL;
     PD_TRY_NOTE(pd_tensor_allocate(pd_shape_bytes(&shape), &data), "while fetching %s", tensor->name);
-    pd_shard_array array = pd_instance_array(instance, tensor);
-    pd_shard_array_get(session->runtime, &array, &(pd_tensor){shape, data}, (pd_ending){&done, .halts = true});
-    PD_TRY(pd_session_await(session, done));
+    PD_TRY(pd_session_get_into(session, instance, &tensor, &(pd_tensor){shape, data}, 1));
     *out_value = (pd_tensor){shape, PD_MOVE(data)};
     return NULL;
 }

@@ -20,8 +20,12 @@ pd_status pd_session_run(pd_session *session, pd_session_work *work, void *conte
 pd_status pd_session_load(pd_session *session, const pd_plan *plan, const pd_load_options *options,
                           pd_instance **out_instance);
 
-// `value` is the whole argument, of exactly its shape.
+enum { PD_SESSION_BATCH_BYTES = 16 << 20 }; // Smaller tensors travel together, up to about this much.
+
+// `value` is the whole argument, of exactly its shape. It may still be on its way when the call returns, so the last
+// put is followed by the second call, which waits for them all.
 pd_status pd_session_put(pd_session *session, pd_instance *instance, int32_t argument, const pd_tensor *value);
+pd_status pd_session_finish_puts(pd_session *session);
 
 // Gives an argument the value of another instance's, of the same shape, from core to core.
 pd_status pd_session_copy(pd_session *session, pd_instance *source, int32_t source_argument, pd_instance *target,
@@ -31,6 +35,9 @@ pd_status pd_session_copy(pd_session *session, pd_instance *source, int32_t sour
 // The shape is the tensor's own unless its sizes are known only at run time.
 pd_status pd_session_get_shape(pd_session *session, pd_instance *instance, const pd_plan_tensor *tensor,
                                pd_shape *out_shape);
+// Fills values that have those shapes.
+pd_status pd_session_get_into(pd_session *session, pd_instance *instance, const pd_plan_tensor *const *tensors,
+                              const pd_tensor *values, size_t count);
 // The caller frees `out_value->data`.
 pd_status pd_session_get(pd_session *session, pd_instance *instance, const pd_plan_tensor *tensor,
                          pd_tensor *out_value);

@@ -24,6 +24,7 @@ struct pd_session {
     pd_tracer *tracer;     // Or null.
     bool defers_sigterm;
     int64_t longest_run_ms;
+    size_t unawaited_bytes; // Of puts.
     pd_saving saving;
     bool shares_disk; // The hosts write and read checkpoints for themselves.
     const char *dropped_folder;

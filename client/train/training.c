@@ -103,7 +103,7 @@ static pd_status put_evaluation_arguments(const run *self) {
         else if (!self->has_evaluated || pd_role_is_state(self->evaluation->plan->arguments.items[i].role))
             PD_TRY(pd_session_put(self->session, self->evaluator, i, &self->training->sources.values[from].value));
     }
-    return NULL;
+    return pd_session_finish_puts(self->session);
 }
 
 static pd_status keep_if_best(run *self, double value) {
