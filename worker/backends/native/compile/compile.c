@@ -22,6 +22,8 @@ static pd_status rewrite(pd_module *module, pd_block *body, const pd_machine *ma
                             pd_op_int(module->root, "mhlo.num_partitions", 1)};
     PD_TRY(pd_rewrite_expand(body, grid));
     pd_rewrite_simplify(body);
+    PD_TRY(pd_rewrite_across_trips(body));
+    pd_rewrite_simplify(body);
     PD_TRY(pd_rewrite_stacks(body));
     pd_rewrite_simplify(body);
     PD_TRY(pd_rewrite_attention(body));

@@ -146,7 +146,6 @@ pd_tasks pd_release_early(pd_compiler *c, const pd_block *block, pd_tasks tasks,
 
 // storage.c
 
-int64_t pd_value_bytes(const pd_value *value);
 pd_storage *pd_storage_root(pd_storage *storage);
 int64_t pd_storage_offset(const pd_storage *storage); // In its root.
 pd_storage *pd_storage_scratch(pd_compiler *c, int64_t size_bytes, const pd_block *owner);

@@ -1,10 +1,6 @@
 // Where values are kept, and the steps that refer to those places.
 #include "worker/backends/native/compile/compiler.h"
 
-int64_t pd_value_bytes(const pd_value *value) {
-    return pd_value_element_count(value) * (int64_t)pd_dtype_bytes(pd_value_dtype(value));
-}
-
 pd_storage *pd_storage_scratch(pd_compiler *c, int64_t size_bytes, const pd_block *owner) {
     pd_storage *storage = PD_NEW(c->arena, pd_storage, 1);
     *storage = (pd_storage){.base = PD_BASE_SCRATCH, .size_bytes = size_bytes, .owner = owner};

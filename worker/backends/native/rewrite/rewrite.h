@@ -25,6 +25,8 @@ pd_status pd_rewrite_expand(pd_block *block, pd_process_grid grid);
 void pd_rewrite_simplify(pd_block *block);
 // The last part of that alone, in this block's op.
 void pd_rewrite_erase_dead(pd_block *block);
+// Takes thin products out of scans, and does those of all the trips at once.
+pd_status pd_rewrite_across_trips(pd_block *block);
 // Leaves out the first values of the stacks that scans fill, and the stacks that are cheap to compute again.
 pd_status pd_rewrite_stacks(pd_block *block);
 // Computes attention in blocks (attention/attention.h).
@@ -51,6 +53,7 @@ pd_opcode pd_commutative_reducer(const pd_block *region);
 const void *pd_value_splat(const pd_value *value);
 bool pd_op_is_control_flow(const pd_op *op);
 int64_t pd_value_element_count(const pd_value *value);
+int64_t pd_value_bytes(const pd_value *value);
 
 // For each point of `loops`, result[offset + strides] += lhs[offset + strides] * rhs[offset + strides].
 typedef struct {

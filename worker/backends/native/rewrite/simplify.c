@@ -20,6 +20,10 @@ int64_t pd_value_element_count(const pd_value *value) {
     return count;
 }
 
+int64_t pd_value_bytes(const pd_value *value) {
+    return pd_value_element_count(value) * (int64_t)pd_dtype_bytes(pd_value_dtype(value));
+}
+
 bool pd_op_is_control_flow(const pd_op *op) {
     return op->code == PD_OP_HLO_WHILE || op->code == PD_OP_HLO_IF || op->code == PD_OP_HLO_CASE ||
            op->code == PD_OP_NATIVE_FOR_EACH;
