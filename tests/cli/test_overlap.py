@@ -224,3 +224,45 @@ def test_postponed_updates_survive_a_kill_and_are_in_the_checkpoint_of_a_stop(po
     assert json.loads((podium.folder / "report").read_text())["steps"] == 1
     podium(*words, "--outputs", "alone", "--steps", step + 1)
     np.testing.assert_equal(load_tensors(podium.folder / "apart"), load_tensors(podium.folder / "alone"))
+
+
+def scanned_layers(count):
+    stack, index = f32(count, WIDTH, WIDTH), "tensor<i32>"
+    return f"""module attributes {{mhlo.num_partitions = 4 : i32}} {{
+      sdy.mesh @mesh = <["x"=4]>
+      func.func @main(%stack: {stack}{on("", "x", "")}, %x0: {BATCH}{on("x", "")}) -> {BATCH} {{
+        %zero = stablehlo.constant dense<0> : {index}
+        %one = stablehlo.constant dense<1> : {index}
+        %count = stablehlo.constant dense<{count}> : {index}
+        %end, %out = stablehlo.while(%trip = %zero, %x = %x0) : {index}, {BATCH} cond {{
+          %more = stablehlo.compare LT, %trip, %count : ({index}, {index}) -> tensor<i1>
+          stablehlo.return %more : tensor<i1>
+        }} do {{
+          %next = stablehlo.add %trip, %one : {index}
+          %back = stablehlo.subtract %count, %next : {index}
+          %row = stablehlo.dynamic_slice %stack, %back, %zero, %zero, sizes = [1, {WIDTH}, {WIDTH}]
+              : ({stack}, {index}, {index}, {index}) -> {f32(1, WIDTH, WIDTH)}
+          %w = stablehlo.reshape %row : ({f32(1, WIDTH, WIDTH)}) -> {WEIGHT}
+          {dot("y", "x", "w", ROWS, WIDTH, WIDTH)}
+          %bent = stablehlo.tanh %y {BY_ROWS} : {BATCH}
+          stablehlo.return %next, %bent : {index}, {BATCH}
+        }}
+        return %out : {BATCH}
+      }}
+    }}"""
+
+
+def test_a_scan_gathers_each_layer_while_the_one_before_computes(podium):
+    *weights, x = draw_inputs()
+    inputs, program = [np.stack(weights), x], scanned_layers(LAYERS)
+    alone = podium.run(program, inputs)["result0"]
+    for weight in reversed(weights):
+        x = np.tanh(x @ weight)
+    np.testing.assert_allclose(alone, x, atol=1e-6)
+    np.testing.assert_array_equal(podium.run(program, inputs, "--hosts", 2, "--trace", "trace.json")["result0"], alone)
+    timeline = json.loads((podium.folder / "trace.json").read_text())["traceEvents"]
+    work = [event for event in timeline if event["name"].startswith(("all_gather", "dot_general"))]
+    own = [event for event in work if (event["pid"], event["tid"]) == (work[0]["pid"], work[0]["tid"])]
+    order = "".join(event["name"][0] for event in sorted(own, key=lambda event: event["ts"]))
+    # On each trip a gather starts, the product runs, and the gather is awaited.
+    assert re.fullmatch(f"a+(ad+a+){{{LAYERS}}}", order), order

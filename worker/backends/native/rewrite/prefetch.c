@@ -2,11 +2,13 @@
 // that one layer's travel while the layer before it computes.
 #include "ir/markers.h"
 #include "worker/backends/native/compile/overlap.h"
+#include "worker/backends/native/rewrite/counted_loop.h"
 #include "worker/backends/native/rewrite/expand.h"
 
 enum {
-    LONGEST_PREPARATION = 4, // The ops that may lie between a weight and its gather, such as a conversion.
+    MOST_PREPARING_OPS = 24, // That may lie between a weight and its gather, such as a conversion.
     GATHERS_AHEAD = 2,       // The memory that is spent on it, in units of the block's largest gather.
+    FEWEST_TRIPS = 3,
 };
 
 typedef struct {
@@ -17,15 +19,25 @@ typedef struct {
 
 typedef PD_VECTOR(weight) weight_list;
 
+// A scan over layers takes each weight from a stack, at an index that it works out from its counter.
+static bool may_prepare(const pd_op *op) {
+    return pd_op_is_fusible(op) && op->region_count == 0 &&
+           (op->operand_count <= 1 || op->code == PD_OP_HLO_DYNAMIC_SLICE ||
+            pd_value_element_count(op->results[0]) == 1);
+}
+
+static bool is_ready_within(const pd_value *value, const pd_block *block, int *op_budget) {
+    const pd_op *op = value->op;
+    if (!op || op->block != block)
+        return true;
+    bool is_ready = --*op_budget >= 0 && may_prepare(op);
+    for (size_t k = 0; is_ready && k < op->operand_count; k++)
+        is_ready = is_ready_within(pd_op_operand(op, k), block, op_budget);
+    return is_ready;
+}
+
 static bool is_ready_from_the_start(const pd_value *value, const pd_block *block) {
-    for (int depth = 0; depth <= LONGEST_PREPARATION; depth++) {
-        if (!value->op || value->op->block != block)
-            return true;
-        if (!pd_op_is_fusible(value->op) || value->op->operand_count != 1 || value->op->region_count > 0)
-            return false;
-        value = pd_op_operand(value->op, 0);
-    }
-    return false;
+    return is_ready_within(value, block, &(int){MOST_PREPARING_OPS});
 }
 
 static bool is_preparation(const pd_op *op) {
@@ -34,7 +46,8 @@ static bool is_preparation(const pd_op *op) {
 
 // A slice stays, since its operand may be overwritten meanwhile.
 static bool may_be_late(const pd_op *op) {
-    return is_preparation(op) && pd_value_element_count(op->results[0]) == pd_value_element_count(pd_op_operand(op, 0));
+    return op->operand_count == 1 && is_preparation(op) &&
+           pd_value_element_count(op->results[0]) == pd_value_element_count(pd_op_operand(op, 0));
 }
 
 static void fetch_operand(pd_map *placed, const pd_value *value, pd_op *user) {
@@ -65,7 +78,8 @@ void pd_rewrite_prepare_late(pd_block *block) {
 static void move_up(pd_op *op, pd_op *anchor) {
     if (!op || op->block != anchor->block || !pd_op_is_before(anchor, op))
         return;
-    move_up(pd_op_operand(op, 0)->op, anchor);
+    for (size_t k = 0; k < op->operand_count; k++)
+        move_up(pd_op_operand(op, k)->op, anchor);
     pd_op_move_before(op, anchor);
 }
 
@@ -84,13 +98,77 @@ static void prefetch(weight_list weights) {
     }
 }
 
+static bool is_weight_gather(const pd_op *op) {
+    return op->code == PD_OP_HLO_ALL_GATHER && !pd_op_attr(op, PD_ATTR_NAME_UNMERGED) &&
+           is_ready_from_the_start(pd_op_operand(op, 0), op->block);
+}
+
+static bool follows_from_counter(const pd_counted_loop *counted, const pd_value *value) {
+    if (pd_value_block(value) != counted->loop->regions[1])
+        return true;
+    bool follows = value->op || value == counted->counter;
+    for (size_t k = 0; follows && value->op && k < value->op->operand_count; k++)
+        follows = follows_from_counter(counted, pd_op_operand(value->op, k));
+    return follows;
+}
+
+// `copies` starts with the counter of the trip that the value is wanted for.
+static pd_value *copy_before(const pd_block *body, pd_value *value, pd_map *copies, pd_op *place) {
+    if (pd_value_block(value) != body)
+        return value;
+    if (!pd_map_get(copies, value)) {
+        for (size_t k = 0; k < value->op->operand_count; k++)
+            copy_before(body, pd_op_operand(value->op, k), copies, place);
+        pd_op_move_before(pd_op_clone(value->op, copies), place);
+    }
+    return pd_map_get(copies, value);
+}
+
+// Nothing in a trip comes before its first weights, so the trip before gathers those. What the last one gathers is not
+// used, and its slices are clamped.
+static void gather_a_trip_ahead(const pd_counted_loop *counted) {
+    PD_AUTO(pd_arena) *scratch = pd_arena_create();
+    pd_op *loop = counted->loop;
+    pd_block *body = loop->regions[1];
+    pd_ops gathers = {0};
+    int64_t room_bytes = 0;
+    PD_EACH_OP (op, body) {
+        if (pd_op_holds_exchanges_back(op))
+            return;
+        if (is_weight_gather(op) && follows_from_counter(counted, op->results[0])) {
+            PD_PUSH(scratch, gathers, op);
+            room_bytes = PD_MAX(room_bytes, pd_value_bytes(op->results[0]));
+        }
+    }
+    if (room_bytes < PD_LEAST_OVERLAPPED_BYTES)
+        return;
+    pd_map first = {scratch}, next = {scratch};
+    pd_map_put(&first, counted->counter, pd_op_operand(loop, counted->counter->index));
+    pd_map_put(&next, counted->counter, pd_op_operand(body->last, counted->counter->index));
+    for (size_t k = 0; k < gathers.count && room_bytes > 0; k++) {
+        pd_value *gathered = gathers.items[k]->results[0];
+        room_bytes -= pd_value_bytes(gathered);
+        pd_op_add_operand(loop, copy_before(body, gathered, &first, loop));
+        pd_op_add_operand(body->last, copy_before(body, gathered, &next, body->last));
+        pd_op_add_result(loop, gathered->type);
+        pd_block_add_argument(loop->regions[0], gathered->type);
+        pd_op_replace(gathers.items[k], (pd_value *[]){pd_block_add_argument(body, gathered->type)});
+    }
+    pd_rewrite_erase_dead(body);
+}
+
 void pd_rewrite_prefetch(pd_block *block) {
+    PD_EACH_OP (op, block) {
+        pd_counted_loop counted;
+        if (pd_loop_is_counted(op, &counted) && counted.trip_count >= FEWEST_TRIPS)
+            gather_a_trip_ahead(&counted);
+    }
     PD_AUTO(pd_arena) *scratch = pd_arena_create();
     weight_list weights = {0};
-    size_t placed_count = 0; // Those of them that have their `first_use`.
+    PD_PUSH(scratch, weights, {0}); // This stands for the start of the block, or the last op that holds exchanges back.
+    size_t placed_count = 0;        // Those of them that have their `first_use`.
     PD_EACH_OP (op, block) {
-        if (op->code == PD_OP_HLO_ALL_GATHER && !pd_op_attr(op, PD_ATTR_NAME_UNMERGED) &&
-            is_ready_from_the_start(pd_op_operand(op, 0), block)) {
+        if (is_weight_gather(op)) {
             PD_PUSH(scratch, weights, (weight){op, .size_bytes = pd_value_bytes(op->results[0])});
             continue;
         }
@@ -100,7 +178,8 @@ void pd_rewrite_prefetch(pd_block *block) {
             weights.items[placed_count++].first_use = op;
         if (op == block->last || pd_op_holds_exchanges_back(op)) {
             prefetch(weights);
-            weights.count = placed_count = 0;
+            weights.count = 1;
+            placed_count = 0;
         }
         for (size_t r = 0; pd_op_is_control_flow(op) && r < op->region_count; r++)
             pd_rewrite_prefetch(op->regions[r]);
