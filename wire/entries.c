@@ -8,7 +8,8 @@ static PD_RECORD(entry_record, pd_entry, PD_FIELD(pd_entry, kind, I32), PD_FIELD
                  PD_FIELD(pd_entry, data, BYTES), PD_FIELD(pd_entry, path, STRING), PD_FIELD(pd_entry, address, I64),
                  PD_FIELD(pd_entry, waits_for_disk, BOOL), PD_FIELD(pd_entry, plan, I32),
                  PD_FIELD(pd_entry, first_step, I64), PD_FIELD(pd_entry, step_count, I64),
-                 PD_FIELD(pd_entry, may_postpone, BOOL), PD_FIELD(pd_entry, is_continued, BOOL));
+                 PD_FIELD(pd_entry, forbids_overlap, BOOL), PD_FIELD(pd_entry, may_postpone, BOOL),
+                 PD_FIELD(pd_entry, is_continued, BOOL));
 PD_RECORD(pd_batch_record, pd_batch, PD_NESTED_LIST(pd_batch, entries, entry_record));
 
 static PD_RECORD(problem_record, pd_problem, PD_FIELD(pd_problem, code, I32), PD_FIELD(pd_problem, file, STRING),

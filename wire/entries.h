@@ -47,8 +47,9 @@ typedef struct {
     int32_t plan;
     int64_t first_step;
     int64_t step_count;
-    bool may_postpone; // A step that another follows may leave work to it (worker/backends/backend.h).
-    bool is_continued; // Another run of the Plan is likely to be the next use of the shards that this one updates.
+    bool forbids_overlap; // The hosts would not run the same exchanges in the background, so none may.
+    bool may_postpone;    // A step that another follows may leave work to it (worker/backends/backend.h).
+    bool is_continued;    // Another run of the Plan is likely to be the next use of the shards that this one updates.
 } pd_entry;
 
 typedef struct {

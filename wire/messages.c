@@ -33,7 +33,8 @@ static PD_RECORD(loaded_record, pd_load_reply, PD_FIELD(pd_load_reply, target, D
                  PD_LIST(pd_load_reply, missing, I32), PD_FIELD(pd_load_reply, cpu_target, DIGEST),
                  PD_FIELD(pd_load_reply, encoded_target, BYTES));
 static PD_RECORD(size_record, pd_loaded_plan_size, PD_FIELD(pd_loaded_plan_size, code_bytes, I64),
-                 PD_FIELD(pd_loaded_plan_size, scratch_bytes, I64), PD_FIELD(pd_loaded_plan_size, postponing, U64));
+                 PD_FIELD(pd_loaded_plan_size, scratch_bytes, I64), PD_FIELD(pd_loaded_plan_size, postponing, U64),
+                 PD_FIELD(pd_loaded_plan_size, overlapping, U64));
 static PD_RECORD(build_record, pd_build_order, PD_FIELD(pd_build_order, program, I32),
                  PD_FIELD(pd_build_order, returns_code, BOOL));
 static PD_RECORD(code_record, pd_code, PD_FIELD(pd_code, program, I32), PD_FIELD(pd_code, code, BYTES),

@@ -119,6 +119,9 @@ typedef struct {
     // Tells apart the orders of exchanges that postponing would give, which depend on a host's code. 0 if the host
     // would postpone nothing, or of a whole Plan if any two hosts differ.
     uint64_t postponing;
+    // The same for which exchanges would run in the background. 0 if the host has no exchange.
+    uint64_t overlapping;
+    bool has_unlike_overlaps; // Of a whole Plan: two hosts that have exchanges differ in that.
 } pd_loaded_plan_size;
 
 typedef struct {

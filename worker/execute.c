@@ -63,7 +63,8 @@ static pd_status bind_shards(pd_host_plan *host_plan, const pd_entry *entry) {
     for (size_t i = 0; i < host_plan->load.bound.count; i++)
         host_plan->buffers[host_plan->load.bound.items[i].buffer] = host_plan->storage[i]->buffer;
     for (size_t i = 0; i < host_plan->plan.actions.count; i++) {
-        const pd_launch *launch = &host_plan->actions[i].launch;
+        pd_launch *launch = &host_plan->actions[i].launch;
+        launch->forbids_overlap = entry->forbids_overlap;
         const pd_plan_call *calls = host_plan->plan.actions.items[i].calls.items;
         if (launch->call_count)
             PD_TRY(pd_shards_check_room(host_plan->host->shards, host_plan->plan.devices.items[calls->device].number,

@@ -209,6 +209,10 @@ pd_status pd_host_plan_prepare(pd_host_plan *host_plan, pd_loaded_plan_size *out
     if (host_plan->load.feed.size)
         PD_TRY(pd_feed_open(host_plan->load.feed, &host_plan->plan, &host_plan->feed));
     PD_TRY(pd_actions_prepare(host_plan));
+    for (int32_t i = 0; i < (int32_t)host_plan->plan.programs.count; i++) {
+        const pd_backend_class *functions = backend_for(host_plan, i)->functions;
+        out_reply->overlapping += functions->overlapping ? functions->overlapping(host_plan->programs[i].loaded) : 0;
+    }
     // On one machine there is no link to keep busy.
     if (host_plan->exchanges && !host_plan->host->is_only_machine && host_plan->plan.programs.count == 1) {
         const pd_backend_class *functions = backend_for(host_plan, 0)->functions;

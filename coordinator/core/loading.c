@@ -163,6 +163,8 @@ static pd_status accept_reply(pd_coord_task *task, pd_coord *coord, int32_t host
         self->size.scratch_bytes = PD_MAX(self->size.scratch_bytes, reply->size.scratch_bytes);
         bool agrees = self->prepared_count++ == 0 || self->size.postponing == reply->size.postponing;
         self->size.postponing = agrees ? reply->size.postponing : 0;
+        self->size.overlapping = self->size.overlapping ?: reply->size.overlapping;
+        self->size.has_unlike_overlaps |= reply->size.overlapping && reply->size.overlapping != self->size.overlapping;
     }
     if (reply->kind == PD_MESSAGE_BUILT)
         pass_code_on(self, coord, self->wanted.items[note], &reply->code);

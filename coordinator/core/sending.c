@@ -278,7 +278,8 @@ static void add_run(round_maker *self, const pd_log_entry *entry) {
         run->data = feed;
         run->first_step = entry->first_step;
         run->step_count = entry->step_count;
-        run->may_postpone = placement->is_one_launch && entry->loaded->size.postponing;
+        run->forbids_overlap = entry->loaded->size.has_unlike_overlaps;
+        run->may_postpone = placement->is_one_launch && entry->loaded->size.postponing && !run->forbids_overlap;
         run->is_continued = entry->is_continued;
     }
     self->size_bytes += (size_t)entry->step_count * entry->loaded->watch.step_bytes;

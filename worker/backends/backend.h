@@ -70,7 +70,8 @@ typedef struct {
     pd_failure *(*host_transfer)(void *context, const pd_backend_call *call, int64_t channel, bool is_send,
                                  const pd_tensor *tensor);
     void *host_transfer_context;
-    pd_launch_part part; // Whole unless the back end can postpone.
+    bool forbids_overlap; // No exchange may run in the background. All hosts say so or none.
+    pd_launch_part part;  // Whole unless the back end can postpone.
 } pd_launch;
 
 typedef struct pd_backend_class {
@@ -102,6 +103,8 @@ typedef struct pd_backend_class {
 
     // Runs the calls side by side. What comes after sees their results. If one fails, the collectives are aborted.
     pd_failure *(*execute)(pd_backend *backend, const pd_launch *launch);
+    // Null unless the back end runs exchanges in the background. Gives a digest of which, or 0 if it has no exchange.
+    uint64_t (*overlapping)(const pd_loaded *program);
     // Null unless the back end can postpone. Gives a digest of the order of exchanges in an urgent launch of the
     // program, or 0 if that is no different from a whole one.
     uint64_t (*postponing)(const pd_loaded *program);

@@ -237,6 +237,18 @@ TEST(first_snapshots_are_forgiven_their_new_pages_and_not_a_slow_link) {
     assert_true(pd_snapshot_warm_cost(9, true) == 8);
 }
 
+TEST(no_host_overlaps_exchanges_unless_all_that_have_some_would_overlap_the_same) {
+    static const uint64_t cases[][4] = {{5, 5, 5, false}, {0, 5, 5, false}, {5, 7, 5, true}, {5, 0, 7, true}};
+    for (size_t i = 0; i < PD_COUNT_OF(cases); i++) {
+        PD_AUTO(job) self = create_job(3, CORES, i);
+        for (int host = 0; host < 3; host++)
+            self.world->machines[host].overlapping = cases[i][host];
+        assert_ok(run(&self, 1));
+        for (int host = 0; host < 3; host++)
+            assert_int_equal(self.world->machines[host].was_denied_overlap, cases[i][3]);
+    }
+}
+
 TEST(a_snapshot_stores_replicas_once_and_nothing_that_the_last_one_has) {
     PD_AUTO(job) self = create_job(3, CORES, 7);
     assert_ok(run(&self, 1));
@@ -417,6 +429,7 @@ int main(void) {
         cmocka_unit_test(a_step_that_takes_far_too_long_is_reported_and_then_given_new_workers),
         cmocka_unit_test(no_snapshot_is_taken_just_before_the_steps_end),
         cmocka_unit_test(first_snapshots_are_forgiven_their_new_pages_and_not_a_slow_link),
+        cmocka_unit_test(no_host_overlaps_exchanges_unless_all_that_have_some_would_overlap_the_same),
         cmocka_unit_test(a_snapshot_stores_replicas_once_and_nothing_that_the_last_one_has),
         cmocka_unit_test(a_flipped_bit_in_a_replica_is_put_right_and_its_host_is_named),
         cmocka_unit_test(of_two_replicas_that_both_went_wrong_neither_is_cleared),

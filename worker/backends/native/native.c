@@ -145,6 +145,15 @@ static pd_status execute(pd_backend *backend, const pd_launch *launch) {
     return cause;
 }
 
+static uint64_t overlapping(const pd_loaded *program) {
+    PD_AUTO(pd_arena) *arena = pd_arena_create();
+    PD_VECTOR(bool) choices = {0};
+    for (size_t k = 0; k < program->schedule.steps.count; k++)
+        if (pd_step_is_exchange(&program->schedule.steps.items[k]))
+            PD_PUSH(arena, choices, program->schedule.steps.items[k].may_overlap);
+    return choices.count > 0 ? XXH3_64bits(choices.items, choices.count * sizeof(bool)) | 1 : 0;
+}
+
 // Exchanges are counted apart from the other steps, of which code for another processor may have more or fewer.
 static uint64_t postponing(const pd_loaded *program) {
     const pd_schedule *schedule = &program->schedule;
@@ -183,5 +192,6 @@ const pd_backend_class pd_backend_native = {
     .read = read_buffer,
     .host_data = host_data,
     .execute = execute,
+    .overlapping = overlapping,
     .postponing = postponing,
 };

@@ -253,6 +253,7 @@ static bool run_steps(simulation *self, worker *host, const pd_entry *entry, pd_
     int64_t width = share->plan.shapes.items->dims.at[0];
     size_t shard_bytes = (size_t)width * sizeof(uint32_t), step_bytes = share->plan.results.count * shard_bytes;
     uint32_t *buffers[SIMULATED_BUFFERS];
+    host->machine->was_denied_overlap = entry->forbids_overlap;
     if (!host->watched)
         host->watched = pd_arena_allocate(self->launch->arena, (size_t)entry->step_count, step_bytes);
     for (; host->next_step < entry->step_count; host->next_step++, host->has_posted = false, host->progress++) {
@@ -406,6 +407,8 @@ static bool do_job(simulation *self, worker *host, const pd_message *request) {
         load_share(self, host, request, &answer.loaded);
     if (request->kind == PD_MESSAGE_BUILD || request->kind == PD_MESSAGE_INSTALL)
         take_code(self, host, request, &answer);
+    if (answer.kind == PD_MESSAGE_PREPARED)
+        answer.size.overlapping = host->machine->overlapping;
     host->progress++;
     reply(self, host, PD_LANE_JOBS, &answer);
     return true;

@@ -27,6 +27,8 @@ typedef struct {
     int64_t flipped_at_step; // If not 0, a bit of its replica flips once, after this many more steps.
     int64_t flipped_index;   // The first word of a replica is summed with the other cores'.
     int64_t extra_step_ms;
+    uint64_t overlapping;    // What it says of each Plan.
+    bool was_denied_overlap; // In its last run.
 } simulated_machine;
 
 typedef struct {

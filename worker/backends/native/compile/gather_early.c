@@ -12,28 +12,37 @@ typedef struct {
     size_t start; // The first step before which it can be done again.
 } candidate;
 
-// All that the step at `index` overwrites must be done with, and all that it reads must be what the next call will
-// find. `maker` is the step before it in its candidate, or itself.
-static bool find_start(const pd_survey *survey, size_t index, size_t maker, size_t gather, size_t *start) {
+static size_t gather_of(const candidate *each) { return each->steps[each->step_count - 1]; }
+
+// Whether the next call would find in this place, at the step's turn, what this call has left there.
+static bool carries_over(const pd_survey *survey, const candidate *of, size_t index, size_t place) {
+    const pd_planned_step *planned = &survey->c->steps.items[index];
+    const pd_storage *root = pd_storage_root(planned->places.items[place].storage);
+    const pd_storage_usage *usage = pd_place_usage(survey, planned, place);
+    if (pd_step_writes(survey->c, planned, place))
+        return root->base == PD_BASE_SCRATCH && !root->lasting_base && usage->users.items[0] == index;
+    if (index != of->steps[0]) // The operand that has just been prepared.
+        return usage->writers.count == 1;
+    if (root->is_updated_argument)
+        return usage->writers.count == 0 || usage->writers.items[0] > gather_of(of);
+    return root->base == PD_BASE_CONSTANTS;
+}
+
+// Moves the candidate's start past all that one of its steps must follow. Returns false if it cannot be done early.
+static bool find_start(const pd_survey *survey, candidate *of, size_t index) {
     const pd_compiler *c = survey->c;
     const pd_planned_step *planned = &c->steps.items[index];
     if (planned->step.may_be_postponed || survey->nesting[index].is_nested)
         return false;
     for (size_t k = 0; k < planned->places.count; k++) {
-        const pd_storage *root = pd_storage_root(planned->places.items[k].storage);
-        const pd_storage_usage *usage = pd_place_usage(survey, planned, k);
-        bool is_own = root->base == PD_BASE_SCRATCH && !root->lasting_base;
-        if (pd_step_writes(c, planned, k) ? !is_own || usage->users.items[0] != index
-            : maker != index              ? usage->writers.count != 1
-            : root->is_updated_argument   ? usage->writers.count > 0 && usage->writers.items[0] <= gather
-                                          : root->base != PD_BASE_CONSTANTS)
+        if (!carries_over(survey, of, index, k))
             return false;
         pd_step_list others = pd_step_conflicts(survey, planned, k);
         for (const size_t *other = others.items; other < others.items + others.count; other++) {
             const pd_native_step *step = &c->steps.items[*other].step;
-            if (step->may_be_postponed || (step->may_overlap && *other != gather))
+            if (step->may_be_postponed || (step->may_overlap && *other != gather_of(of)))
                 return false;
-            *start = PD_MAX(*start, *other + 1);
+            of->start = PD_MAX(of->start, *other + 1);
         }
     }
     return true;
@@ -49,7 +58,7 @@ static bool find_candidate(const pd_survey *survey, size_t gather, candidate *ou
     if (writers.count > 0 && writers.items[0] < gather && steps[writers.items[0]].step.kind == PD_STEP_KERNEL)
         *out_found = (candidate){{writers.items[0], gather}, 2};
     for (size_t k = 0; k < out_found->step_count; k++)
-        if (!find_start(survey, out_found->steps[k], out_found->steps[0], gather, &out_found->start))
+        if (!find_start(survey, out_found, out_found->steps[k]))
             return false;
     while (out_found->start < survey->c->steps.count && survey->nesting[out_found->start].is_nested)
         out_found->start++;

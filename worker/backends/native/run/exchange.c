@@ -78,7 +78,7 @@ pd_status pd_run_exchange(const pd_launch *launch, const pd_backend_call *call, 
     const pd_exchange *exchange = (const pd_exchange *)step->numbers.items;
     // Cores that overlap all take the same steps, so they count alike, even if only some of their groups span hosts.
     uint64_t turn = step->may_overlap ? space->overlapped_count++ : 0;
-    if (step->may_overlap &&
+    if (step->may_overlap && !launch->forbids_overlap &&
         pd_group_spans_hosts(collectives, pd_find_group(call->member, step->members, exchange->group_size, 0))) {
         pd_background_job job = {run_in_background, call->member, job_number, step, places[0], places[1]};
         job.size_bytes = (size_t)exchange->block_elements * pd_dtype_bytes((pd_dtype)exchange->dtype);
