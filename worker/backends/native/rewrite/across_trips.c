@@ -128,7 +128,7 @@ static pd_value *multiply_rows(const scan *s, pd_builder *b, const pd_op *dot, i
 }
 
 static bool is_product_in(const scan *s, const pd_op *op) {
-    return op && op->code == PD_OP_HLO_DOT_GENERAL && op->block == s->body &&
+    return op->code == PD_OP_HLO_DOT_GENERAL && op->block == s->body &&
            pd_value_rank(pd_op_operand(op, PD_LHS)) < PD_MAX_RANK &&
            pd_value_rank(pd_op_operand(op, PD_RHS)) < PD_MAX_RANK && pd_value_rank(op->results[0]) < PD_MAX_RANK;
 }
@@ -176,7 +176,7 @@ static pd_op *find_sole_source(const scan *s, const pd_value *value, bool may_tr
 static pd_status move_stacking_after_loop(scan *s, size_t position) {
     const pd_op *update = pd_loop_find_stacking(&s->counted, position);
     pd_op *dot = update ? find_sole_source(s, pd_op_operand(update, 1), false, &(pd_ops){0}) : NULL;
-    if (!is_product_in(s, dot) || !has_order_of(s, pd_op_operand(update, 2)))
+    if (!dot || !is_product_in(s, dot) || !has_order_of(s, pd_op_operand(update, 2)))
         return NULL;
     for (int side = PD_LHS; side <= PD_RHS; side++) {
         pd_value *rows = pd_op_operand(dot, (size_t)side);
@@ -201,7 +201,8 @@ static pd_status move_sum_after_loop(scan *s, size_t position) {
         return NULL;
     pd_ops between = {0};
     const pd_op *dot = find_sole_source(s, pd_op_operand(add, pd_op_operand(add, 0) == sum), true, &between);
-    if (!is_product_in(s, dot) || size_along(dot, PD_LHS, pd_hlo_dot_dims(dot).lhs_contracting) > MOST_THIN_ROWS)
+    if (!dot || !is_product_in(s, dot) ||
+        size_along(dot, PD_LHS, pd_hlo_dot_dims(dot).lhs_contracting) > MOST_THIN_ROWS)
         return NULL;
     pd_value *lhs = pd_op_operand(dot, PD_LHS), *rhs = pd_op_operand(dot, PD_RHS);
     if (pd_value_bytes(lhs) + pd_value_bytes(rhs) > pd_value_bytes(sum) ||
