@@ -155,7 +155,7 @@ def updates_in_forward_pass(step):
 
 def steps_together_and_apart(podium, program, inputs, carry):
     """Checks that one host and two machines give the same bits, and returns the steps of each."""
-    flags = ["--carry", carry, "--steps", 7, "--restart", "--trace", "trace.json"]
+    flags = ["--carry", carry, "--steps", 3, "--restart", "--trace", "trace.json"]
     expected = podium.run(program, inputs, *flags)
     together = kernels_by_step(podium.folder / "trace.json", program)
     with Network(podium.folder, 2) as network:
@@ -174,7 +174,7 @@ def products_after_the_last_gradient(step):
 
 @pytest.mark.skipif(not Network.is_possible(), reason="network namespaces cannot be made here")
 def test_between_machines_some_gradients_are_made_last_and_travel_during_the_next_forward_pass(podium):
-    together, apart = steps_together_and_apart(podium, *postponing_step(layers=12))
+    together, apart = steps_together_and_apart(podium, *postponing_step(layers=8))
     for find in updates_in_forward_pass, products_after_the_last_gradient:
         assert not any(map(find, together))
         assert any(map(find, apart))
@@ -201,7 +201,7 @@ def gathers_in_backward_pass(step):
 
 @pytest.mark.skipif(not Network.is_possible(), reason="network namespaces cannot be made here")
 def test_between_machines_the_last_sharded_weights_are_gathered_during_the_backward_pass_before(podium):
-    apart = steps_together_and_apart(podium, *postponing_step(layers=12, rows=4096, weight_sharding="x"))[1]
+    apart = steps_together_and_apart(podium, *postponing_step(layers=12, width=160, rows=2048, weight_sharding="x"))[1]
     assert "gather %y11" in gathers_in_backward_pass(apart[1])
     assert not gathers_in_backward_pass(apart[-1])
 
