@@ -10,7 +10,7 @@
 enum {
     ONE_EXCHANGE_BYTES = 60 << 10, // The most that a host sends in all, for an all-reduce to count as small.
     SLICE_BYTES = 512 << 10,       // Larger data takes several rounds, which keeps scratch memory small and in cache.
-    PAIR_ROUND_BYTES = 2 << 20,    // Between two hosts. It holds a whole group of gradients.
+    PAIR_ROUND_BYTES = 4 * PD_EAGER_BYTES, // Between two hosts. It holds a whole group of gradients.
     ALIGNMENT_BYTES = 64,
 };
 
@@ -202,7 +202,9 @@ static pd_status lead_all_reduce(pd_rendezvous *rendezvous, const void *context)
     if (asked->size_bytes * (rendezvous->leaders.count - 1) <= ONE_EXCHANGE_BYTES)
         return all_reduce_in_one_exchange(&self, 0, asked->size_bytes);
     bool is_pair = self.subtrees.count == 2 && (asked->combiner.partial_factor == 1 || rendezvous->member_count == 2);
-    size_t round_bytes = is_pair ? PAIR_ROUND_BYTES : SLICE_BYTES * rendezvous->leaders.count;
+    // Within a machine the cache matters more than the link. Either way a pair sends the same messages.
+    size_t pair_bytes = rendezvous->collectives->options.fills_machine ? PD_EAGER_BYTES : PAIR_ROUND_BYTES;
+    size_t round_bytes = is_pair ? pair_bytes : SLICE_BYTES * rendezvous->leaders.count;
     for (size_t begin = 0; begin < asked->size_bytes; begin += round_bytes) {
         size_t end = PD_MIN(begin + round_bytes, asked->size_bytes);
         PD_TRY(is_pair ? all_reduce_in_one_exchange(&self, begin, end) : all_reduce_round(&self, begin, end));
