@@ -70,8 +70,7 @@ static void learn_from(pd_background *self, const pd_background_job *job, int64_
     self->recent_bytes += (double)job->size_bytes - self->recent_bytes / REMEMBERED_JOBS;
 }
 
-// Whichever failed first has cancelled the other.
-static pd_status cause_of(pd_failure *one, pd_failure *other) {
+pd_status pd_cause_of(pd_failure *one, pd_failure *other) {
     bool is_other_the_cause = !one || (other && one->code == PD_ERROR_CANCELLED);
     pd_failure_ignore(is_other_the_cause ? one : other);
     return is_other_the_cause ? other : one;
@@ -95,7 +94,7 @@ static void run_job(pd_background *self, pending_job *pending) {
     if (!job->has_result && job->size_bytes >= LEAST_TELLING_BYTES)
         learn_from(self, job, pd_clock_now_ns() - start_ns);
     self->lanes[pending->lane].slot = NULL;
-    self->failure = cause_of(self->failure, failure);
+    self->failure = pd_cause_of(self->failure, failure);
     pending->is_done = true;
     for (; self->count > 0 && self->jobs[self->oldest].is_done; self->count--)
         self->oldest = (self->oldest + 1) % MOST_PENDING_JOBS;
@@ -219,7 +218,7 @@ pd_status pd_background_finish(pd_background *self, pd_failure *failure) {
     if (failure && self->count > 0)
         pd_collectives_abort(self->collectives);
     pthread_mutex_unlock(&self->lock);
-    return cause_of(failure, pd_background_await(self, INT64_MAX));
+    return pd_cause_of(failure, pd_background_await(self, INT64_MAX));
 }
 
 void pd_background_destroy(pd_background **background) {

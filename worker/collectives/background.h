@@ -36,3 +36,6 @@ pd_status pd_background_await(pd_background *background, int64_t number);
 // Ends a call: takes its status, and returns that once no job uses its buffers. `background` may be null.
 pd_status pd_background_finish(pd_background *background, pd_failure *failure);
 void pd_background_destroy(pd_background **background);
+
+// Takes the statuses of two threads of a launch. Whichever failed first has cancelled the other, and is returned.
+pd_status pd_cause_of(pd_failure *one, pd_failure *other);

@@ -125,18 +125,10 @@ static pd_status execute(pd_backend *backend, const pd_launch *launch) {
     self->launch = launch;
     bool may_spin = launch->call_count <= (size_t)self->cpu_count;
     pd_failure *cause = pd_core_threads_run(self->threads, launch->call_count, may_spin, run_core, self);
-    // One core's failure cancels the others.
-    for (size_t k = 0; k < launch->call_count; k++) {
-        pd_failure *failure = self->cores.items[k].failure;
-        if (!failure)
-            continue;
-        self->cores.items[k].failure = NULL;
-        bool is_cause = !cause || cause->code == PD_ERROR_CANCELLED;
-        pd_failure_ignore(is_cause ? cause : failure);
-        cause = is_cause ? failure : cause;
-    }
-    for (size_t k = 0; cause && k < launch->call_count;
-         k++) { // What the others have kept for the next is of no use now.
+    for (size_t k = 0; k < launch->call_count; k++)
+        cause = pd_cause_of(cause, PD_MOVE(self->cores.items[k].failure));
+    // After a failure, what the other cores have kept for the next call is of no use.
+    for (size_t k = 0; cause && k < launch->call_count; k++) {
         pd_workspace *space = &self->cores.items[k].space;
         space->postponed_left = 0;
         space->has_gathered = false;

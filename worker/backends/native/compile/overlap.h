@@ -6,8 +6,7 @@
 enum { PD_LEAST_OVERLAPPED_BYTES = 64 << 10 }; // For an exchange to be worth overlapping for its own sake.
 
 static inline bool pd_exchange_is_large(const pd_planned_step *planned) {
-    const pd_place *places = planned->places.items;
-    return PD_MAX(places[0].storage->size_bytes, places[1].storage->size_bytes) >= PD_LEAST_OVERLAPPED_BYTES;
+    return pd_exchange_bytes(planned) >= PD_LEAST_OVERLAPPED_BYTES;
 }
 
 // Marks each exchange that has work to overlap with, and the step that must wait for it. This keeps its buffers

@@ -174,8 +174,10 @@ pd_tasks pd_release_early(pd_compiler *c, const pd_block *block, pd_tasks tasks,
         states[k].task = tasks.items[k];
         describe_task(&o, &states[k], block);
         PD_PUSH(c->arena, o.candidates, &states[k]);
-        *(states[k].exchange ? &link_bytes : &work) +=
-            states[k].exchange ? exchanged_bytes(&states[k]) : states[k].work;
+        if (states[k].exchange)
+            link_bytes += exchanged_bytes(&states[k]);
+        else
+            work += states[k].work;
     }
     o.time_per_byte = work / PD_MAX(link_bytes, 1);
     pd_map occupants = {c->arena};

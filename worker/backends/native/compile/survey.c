@@ -26,11 +26,14 @@ pd_step_list pd_step_conflicts(const pd_survey *survey, const pd_planned_step *p
     return pd_step_writes(survey->c, planned, place) ? usage->users : usage->writers;
 }
 
+int64_t pd_exchange_bytes(const pd_planned_step *planned) {
+    return PD_MAX(planned->places.items[0].storage->size_bytes, planned->places.items[1].storage->size_bytes);
+}
+
 double pd_overlapped_bytes(const pd_planned_step *planned) {
-    const pd_place *places = planned->places.items;
     if (!planned->step.may_overlap)
         return 0;
-    double size_bytes = (double)PD_MAX(places[0].storage->size_bytes, places[1].storage->size_bytes);
+    double size_bytes = (double)pd_exchange_bytes(planned);
     return planned->step.kind == PD_STEP_ALL_REDUCE ? 2 * size_bytes : size_bytes;
 }
 

@@ -36,6 +36,7 @@ bool pd_step_writes(const pd_compiler *c, const pd_planned_step *planned, size_t
 const pd_storage_usage *pd_place_usage(const pd_survey *survey, const pd_planned_step *planned, size_t place);
 // The steps that this one cannot change places with, on account of one of its places.
 pd_step_list pd_step_conflicts(const pd_survey *survey, const pd_planned_step *planned, size_t place);
+int64_t pd_exchange_bytes(const pd_planned_step *planned); // Of the larger of its source and its target.
 // In proportion to what the step sends in the background.
 double pd_overlapped_bytes(const pd_planned_step *planned);
 // Into the order in which they run.

@@ -3,8 +3,7 @@
 #include "worker/backends/native/rewrite/expand.h"
 
 pd_fact *pd_fact_of(pd_compiler *c, pd_value *value) {
-    while (value->op && value->op->code == PD_OP_HLO_RESHAPE)
-        value = pd_op_operand(value->op, 0);
+    value = pd_before_reshapes(value);
     pd_fact *fact = pd_map_get(&c->facts, value);
     if (!fact) {
         fact = PD_NEW(c->arena, pd_fact, 1);

@@ -71,12 +71,6 @@ pd_op *pd_loop_find_stacking(const pd_counted_loop *s, size_t position) {
     return pd_loop_direction(s, pd_op_operand(update, 2)) ? update : NULL;
 }
 
-pd_value *pd_before_reshapes(pd_value *value) {
-    while (value->op && value->op->code == PD_OP_HLO_RESHAPE)
-        value = pd_op_operand(value->op, 0);
-    return value;
-}
-
 static void set_starts(pd_builder *b, pd_value *row, pd_value **out_starts, int rank) {
     for (int axis = 0; axis < rank; axis++)
         out_starts[axis] = axis == 0 ? row : pd_hlo_int(b, pd_value_dtype(row), 0);

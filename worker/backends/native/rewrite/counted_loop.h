@@ -22,4 +22,3 @@ pd_value *pd_loop_add_stack(pd_builder *b, pd_op *loop, pd_value *first, pd_valu
 // Whether `part` is one whole row of `stack`.
 bool pd_is_row_of(const pd_value *part, const pd_value *stack);
 pd_value *pd_build_row(pd_builder *b, pd_value *stack, pd_value *index);
-pd_value *pd_before_reshapes(pd_value *value);

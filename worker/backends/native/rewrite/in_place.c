@@ -16,12 +16,6 @@ enum {
 
 static bool is_branch(const pd_op *op) { return op->code == PD_OP_HLO_IF || op->code == PD_OP_HLO_CASE; }
 
-static pd_value *before_reshapes(pd_value *value) {
-    while (value->op && value->op->code == PD_OP_HLO_RESHAPE)
-        value = pd_op_operand(value->op, 0);
-    return value;
-}
-
 pd_ops pd_find_readers(const pd_value *value, pd_arena *arena, pd_ops *out_parts) {
     const pd_block *block = pd_value_block(value);
     pd_ops readers = {0};
@@ -94,7 +88,7 @@ static bool read_before_updating(pd_op *update, pd_value *old) {
 
 // The value from outside a region that this one is, but for updates that can be made in place. Null if there is none.
 static pd_value *captured_origin(const pd_block *region, pd_value *value, int depth) {
-    value = before_reshapes(value);
+    value = pd_before_reshapes(value);
     const pd_op *op = value->op;
     if (!pd_op_contains(region->parent, pd_value_block(value)->parent))
         return value;
@@ -191,7 +185,7 @@ void pd_rewrite_for_updates_in_place(pd_block *block) {
     for (size_t n = 0; n < ops.count; n++) {
         pd_op *op = ops.items[n];
         for (size_t k = 0; k < PD_MIN(op->operand_count, op->result_count); k++) {
-            pd_value *old = before_reshapes(pd_op_operand(op, k));
+            pd_value *old = pd_before_reshapes(pd_op_operand(op, k));
             if (pd_operand_use_of(op, k) == PD_OPERAND_OVERWRITTEN && is_writable(old, block) &&
                 pd_value_bytes(old) >= LEAST_BYTES)
                 read_before_updating(op, old);

@@ -54,6 +54,7 @@ const void *pd_value_splat(const pd_value *value);
 bool pd_op_is_control_flow(const pd_op *op);
 int64_t pd_value_element_count(const pd_value *value);
 int64_t pd_value_bytes(const pd_value *value);
+pd_value *pd_before_reshapes(pd_value *value);
 
 // For each point of `loops`, result[offset + strides] += lhs[offset + strides] * rhs[offset + strides].
 typedef struct {

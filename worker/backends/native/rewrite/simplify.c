@@ -24,6 +24,12 @@ int64_t pd_value_bytes(const pd_value *value) {
     return pd_value_element_count(value) * (int64_t)pd_dtype_bytes(pd_value_dtype(value));
 }
 
+pd_value *pd_before_reshapes(pd_value *value) {
+    while (value->op && value->op->code == PD_OP_HLO_RESHAPE)
+        value = pd_op_operand(value->op, 0);
+    return value;
+}
+
 bool pd_op_is_control_flow(const pd_op *op) {
     return op->code == PD_OP_HLO_WHILE || op->code == PD_OP_HLO_IF || op->code == PD_OP_HLO_CASE ||
            op->code == PD_OP_NATIVE_FOR_EACH;
