@@ -2,7 +2,7 @@
 
 BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config llvm-19-dev libdnnl-dev libzmq3-dev libmsgpack-dev \
 	liblmdb-dev libopenmpi-dev openmpi-bin libsodium-dev libjansson-dev libyaml-dev libprotobuf-c-dev \
-	protobuf-c-compiler libopenblas-openmp-dev libzip-dev libxxhash-dev libisal-dev
+	protobuf-c-compiler libopenblas-openmp-dev libzip-dev libxxhash-dev libisal-dev libzstd-dev
 TEST_PACKAGES := libcmocka-dev python3-pytest python3-numpy llvm-19-tools iproute2 procps
 DEMO_PACKAGES := python3 dataset-fashion-mnist
 DEB_PACKAGES := dpkg-dev file
@@ -14,7 +14,7 @@ FRAMEWORKS := build/frameworks
 
 build:
 	@tools/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
-	cmake --preset release --log-level=WARNING
+	cmake --preset release --log-level=WARNING -DPODIUM_STATIC_LLVM=ON
 	cmake --build --preset release
 
 demo: build

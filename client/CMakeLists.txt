@@ -13,7 +13,7 @@ endforeach()
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/package/exports.map)
 add_library(podium_library SHARED $<TARGET_OBJECTS:podium_client>)
 target_link_libraries(podium_library PRIVATE podium_client)
-target_link_options(podium_library PRIVATE LINKER:--version-script=${exports})
+target_link_options(podium_library PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections)
 target_include_directories(podium_library INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 set_target_properties(podium_library PROPERTIES OUTPUT_NAME podium EXPORT_NAME podium LINK_DEPENDS ${exports}
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})

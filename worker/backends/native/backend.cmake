@@ -1,7 +1,7 @@
 find_program(PODIUM_LLVM_CONFIG REQUIRED
              NAMES llvm-config-19 llvm-config-20 llvm-config-21 llvm-config-22 llvm-config-23 llvm-config)
 execute_process(COMMAND ${PODIUM_LLVM_CONFIG} --prefix OUTPUT_VARIABLE llvm_prefix OUTPUT_STRIP_TRAILING_WHITESPACE)
-option(PODIUM_STATIC_LLVM "Link only the parts of LLVM that podium uses" OFF)
+option(PODIUM_STATIC_LLVM "Link only the parts of LLVM that podium uses, so that each process starts sooner" OFF)
 set(PODIUM_LLVM_LIBRARY "" CACHE FILEPATH "LLVM's library, when cross-compiling")
 if(PODIUM_LLVM_LIBRARY)
     set(llvm_library ${PODIUM_LLVM_LIBRARY})
@@ -9,7 +9,12 @@ elseif(PODIUM_STATIC_LLVM)
     execute_process(COMMAND ${PODIUM_LLVM_CONFIG} --link-static --libfiles --system-libs orcjit passes native
                     OUTPUT_VARIABLE llvm_library COMMAND_ERROR_IS_FATAL ANY)
     separate_arguments(llvm_library UNIX_COMMAND "${llvm_library} -lstdc++")
-    list(REMOVE_ITEM llvm_library -lxml2) # It serves only Windows manifests.
+    list(FILTER llvm_library EXCLUDE REGEX "xml2|z3") # They serve only Windows manifests and Clang's analyzer.
+    if(BUILD_TESTING) # Each test program would take seconds to link.
+        execute_process(COMMAND ${PODIUM_LLVM_CONFIG} --link-shared --libfiles OUTPUT_VARIABLE shared_llvm
+                        OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+        set(llvm_library "$<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>,${shared_llvm},${llvm_library}>")
+    endif()
 else()
     execute_process(COMMAND ${PODIUM_LLVM_CONFIG} --link-shared --libfiles OUTPUT_VARIABLE llvm_library
                     OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
