@@ -25,6 +25,20 @@ pd_status pd_tensor_allocate(size_t size_bytes, void **out_data) {
     return NULL;
 }
 
+pd_status pd_staging_reserve(pd_staging *staging, size_t size_bytes) {
+    if (staging->data && size_bytes <= staging->size_bytes)
+        return NULL;
+    pd_staging_destroy(staging);
+    PD_TRY(pd_tensor_allocate(size_bytes, &staging->data));
+    staging->size_bytes = size_bytes;
+    return NULL;
+}
+
+void pd_staging_destroy(pd_staging *staging) {
+    free(staging->data);
+    *staging = (pd_staging){0};
+}
+
 // Fills in the bytes between neighbours on each axis, and returns the address of the element at `start`.
 static char *locate(const pd_tensor *tensor, const pd_dims *start, int64_t *strides) {
     int64_t stride = (int64_t)pd_dtype_bytes(tensor->shape.dtype), offset = 0;

@@ -151,6 +151,16 @@ pd_status pd_tensor_allocate(size_t size_bytes, void **out_data);
 // The same with any content, for a caller that writes every byte.
 pd_status pd_tensor_reserve(size_t size_bytes, void **out_data);
 
+// Memory that tensors pass through. It is kept from one to the next, since new pages cost more than the copy.
+typedef struct {
+    void *data;
+    size_t size_bytes;
+} pd_staging;
+
+// Makes it at least this large, with any content. It starts zeroed. Fails with PD_ERROR_LIMIT.
+pd_status pd_staging_reserve(pd_staging *staging, size_t size_bytes);
+void pd_staging_destroy(pd_staging *staging);
+
 // A box of `extent` elements, and where it starts in the tensors that it is copied from and to.
 typedef struct {
     pd_dims source_start;

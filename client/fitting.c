@@ -6,11 +6,17 @@
 #include "client/display.h"
 #include "client/view/memory.h"
 
-// The widest element, and as much again for the copies that the back end makes as it rewrites a program.
-enum { MOST_BYTES_PER_ELEMENT = 32 };
+enum { MOST_COPIES = 2 }; // Of a value, as the back end rewrites a program.
 
-// The elements of every tensor type that the text mentions.
-static double mentioned_elements(pd_bytes text) {
+// `type` starts with an element's type. Narrow ones may be widened.
+static size_t most_element_bytes(pd_bytes type) {
+    if (type.size > 0 && *(const char *)type.data == 'c')
+        return pd_dtype_bytes(PD_C128);
+    return pd_dtype_bytes(memmem(type.data, PD_MIN(type.size, strlen("ui64")), "64", 2) ? PD_F64 : PD_F32);
+}
+
+// Of every tensor type that the text mentions.
+static double mentioned_bytes(pd_bytes text) {
     const char *at = text.data, *end = at + text.size;
     double total = 0;
     while ((at = memmem(at, (size_t)(end - at), "tensor<", strlen("tensor<")))) {
@@ -19,20 +25,20 @@ static double mentioned_elements(pd_bytes text) {
             elements *= *at == 'x' ? size : 1;
             size = *at == 'x' ? 0 : 10 * size + (*at - '0');
         }
-        total += elements;
+        total += elements * (double)most_element_bytes((pd_bytes){at, (size_t)(end - at)});
     }
     return total;
 }
 
 // Far more than the Plan needs. Laying its programs out takes longer than starting a small job, which this spares.
 static double generous_bytes(const pd_plan *plan, pd_arena *arena) {
-    double *elements = PD_NEW(arena, double, plan->programs.count), total = 0;
+    double *mentioned = PD_NEW(arena, double, plan->programs.count), total = 0;
     for (size_t i = 0; i < plan->programs.count; i++)
-        elements[i] = mentioned_elements(plan->programs.items[i].text);
+        mentioned[i] = mentioned_bytes(plan->programs.items[i].text);
     for (const pd_plan_action *action = plan->actions.items; action < plan->actions.items + plan->actions.count;
          action++)
         for (size_t i = 0; action->kind == PD_ACTION_LAUNCH && i < action->calls.count; i++)
-            total += MOST_BYTES_PER_ELEMENT * elements[action->calls.items[i].program];
+            total += MOST_COPIES * mentioned[action->calls.items[i].program];
     for (int32_t i = 0; i < (int32_t)plan->buffers.count; i++)
         total += (double)pd_shape_bytes(pd_plan_buffer_shape(plan, i));
     return total;

@@ -16,7 +16,7 @@
 #include "base/free_memory.h"
 #include "coordinator/core/log.h"
 
-enum { SPOOL = PD_STORE_FILE_COUNT }; // The file for blobs comes after those for snapshots.
+enum { SPOOL = PD_RELAY_FILE + 1 }; // The file for blobs comes after those that the core uses.
 
 typedef struct {
     pd_snapshot_store base;
@@ -45,7 +45,7 @@ static pd_status write_file(pd_snapshot_store *store, int32_t file, int64_t offs
 
 static pd_status read_file(pd_snapshot_store *store, int32_t file, int64_t offset, void *data, size_t size_bytes) {
     if (pread(((memory_store *)store)->descriptors[file], data, size_bytes, offset) != (ssize_t)size_bytes)
-        return pd_error(PD_ERROR_IO, "the snapshot is cut short");
+        return pd_error(PD_ERROR_IO, "a file in memory is cut short");
     return NULL;
 }
 
@@ -61,6 +61,8 @@ static pd_status create_files(memory_store *self) {
     self->base.name = pd_arena_format(self->arena, "/memfd:%s (deleted)", name);
     for (int32_t file = 0; file < self->base.file_count; file++)
         PD_TRY(pd_memory_file_create(name, self->arena, &self->descriptors[file], &self->base.paths[file]));
+    PD_TRY(
+        pd_memory_file_create(name, self->arena, &self->descriptors[PD_RELAY_FILE], &self->base.paths[PD_RELAY_FILE]));
     return pd_memory_file_create(name, self->arena, &self->descriptors[SPOOL], &self->spool_path);
 }
 

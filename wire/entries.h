@@ -10,13 +10,14 @@
 enum { PD_INLINE_GET_BYTES = 64 << 10 }; // A get of no more than this is answered in the acknowledgement.
 
 typedef enum {
-    PD_ENTRY_PUT,        // Writes `data` to the first box. With an `address`, it writes the second box of that tensor.
-    PD_ENTRY_GET,        // Reads the box. A large one comes as DATA messages, one for each pd_box_part.
-    PD_ENTRY_ALIAS,      // `ids` are pairs. The second of each shares the memory of the first.
-    PD_ENTRY_COPY,       // `boxes` are pairs of a source and a target, of which one may be on another host.
-    PD_ENTRY_RUN,        // `ids` has a shard for each bound buffer of the host plan. `data` may be a new feed.
-    PD_ENTRY_READ_FILE,  // Fills the first box from the second, which is of the tensor at `address` in `path`.
-    PD_ENTRY_WRITE_FILE, // The reverse.
+    PD_ENTRY_PUT, // Writes `data` to the first box. With an `address`, it writes the second box of that tensor.
+    // Reads the box. A large one comes as DATA messages, one for each pd_box_part, unless a `path` is given to write.
+    PD_ENTRY_GET,
+    PD_ENTRY_ALIAS,         // `ids` are pairs. The second of each shares the memory of the first.
+    PD_ENTRY_COPY,          // `boxes` are pairs of a source and a target, of which one may be on another host.
+    PD_ENTRY_RUN,           // `ids` has a shard for each bound buffer of the host plan. `data` may be a new feed.
+    PD_ENTRY_READ_FILE,     // Fills the first box from the second, which is of the tensor at `address` in `path`.
+    PD_ENTRY_WRITE_FILE,    // The reverse.
     PD_ENTRY_TRUNCATE_FILE, // Cuts `path` short at `address`.
     PD_ENTRY_CHECKSUM,      // Answers with a checksum of the box.
     PD_ENTRY_FREE,          // Frees `ids`.

@@ -14,7 +14,7 @@
 #include "wire/trace.h"
 
 enum {
-    PD_PROTOCOL_VERSION = 5,
+    PD_PROTOCOL_VERSION = 6,
     PD_MAX_MESSAGE_BYTES = 1 << 30, // Only a program or its code comes near this.
     PD_CHUNK_BYTES = 256 << 10,     // Tensors travel in parts no larger than this.
     PD_CHUNKS_IN_FLIGHT = 16,

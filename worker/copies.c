@@ -127,16 +127,6 @@ pd_copies *pd_copies_prepare(const pd_buffer_copy *copies, size_t count, pd_aren
 
 bool pd_copies_leave_host(const pd_copies *copies) { return copies->parcels.count || copies->streams.count; }
 
-pd_status pd_staging_reserve(pd_staging *staging, size_t size_bytes) {
-    if (size_bytes <= staging->size_bytes)
-        return NULL;
-    free(PD_MOVE(staging->data));
-    staging->size_bytes = 0;
-    PD_TRY(pd_tensor_allocate(size_bytes, &staging->data));
-    staging->size_bytes = size_bytes;
-    return NULL;
-}
-
 static pd_dims start_of(const pd_dims *copy_start, const pd_box *part) {
     return pd_index_rebase(part->start, pd_dims_filled(copy_start->count, 0), *copy_start);
 }

@@ -24,11 +24,4 @@ typedef struct pd_copies pd_copies;
 pd_copies *pd_copies_prepare(const pd_buffer_copy *copies, size_t count, pd_arena *arena);
 bool pd_copies_leave_host(const pd_copies *copies);
 
-// Memory that copies pass through, kept from one to the next. Start it zeroed, and free its data.
-typedef struct {
-    void *data;
-    size_t size_bytes;
-} pd_staging;
-
-pd_status pd_staging_reserve(pd_staging *staging, size_t size_bytes);
 pd_status pd_copies_run(pd_copies *copies, pd_peers *peers, bool may_spin, pd_staging *staging);

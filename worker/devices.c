@@ -56,7 +56,7 @@ void pd_host_release(pd_host *host) {
     pd_host_thread_destroy(&host->host_thread);
     pd_shards_destroy(&host->shards);
     pd_backends_release(&host->backends);
-    free(PD_MOVE(host->staging.data));
+    pd_staging_destroy(&host->staging);
     pd_mapped_store_release(&host->store);
     pd_link_destroy(&host->data_link);
     pd_link_destroy(&host->callback_link);

@@ -74,6 +74,8 @@ static pd_status get(pd_host *host, const pd_entry *entry, pd_arena *arena, pd_b
     const pd_entry_box *source = entry->boxes.items;
     pd_shard_storage *storage;
     PD_TRY(open_box(host, source, false, &storage));
+    if (entry->path)
+        return pd_write_file_entry(host, entry, storage);
     size_t size_bytes = pd_entry_box_bytes(source);
     if (size_bytes > PD_INLINE_GET_BYTES) {
         PD_TRY(pd_host_open_lane(host, PD_LANE_DATA, &host->data_link));
@@ -296,10 +298,8 @@ pd_status pd_host_run_batch(pd_host *host, const pd_batch *batch, pd_arena *aren
         if (failure || result.data.size || result.busy_ns)
             PD_PUSH(arena, out_reply->results, result);
     }
-    if (host->staging.size_bytes > KEPT_STAGING_BYTES && !host->has_abandoned_entry) {
-        free(host->staging.data);
-        host->staging = (pd_staging){0};
-    }
+    if (host->staging.size_bytes > KEPT_STAGING_BYTES && !host->has_abandoned_entry)
+        pd_staging_destroy(&host->staging);
     out_reply->busy_ns = pd_clock_now_ns() - start_ns;
     return NULL;
 }

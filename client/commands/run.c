@@ -11,6 +11,7 @@
 #include "plan/roles.h"
 
 enum { OUTPUTS = 0x100, STEPS, CHECKPOINTS, CHECKPOINT_EVERY };
+enum { OUTPUT_BATCH_BYTES = 4 << 20 }; // Smaller results are fetched together, up to what stays in the cache.
 #define MAX_STEPS INT64_C(999999999999)
 
 typedef struct {
@@ -141,16 +142,17 @@ static pd_status write_outputs(const run *self, pd_session *session, pd_instance
     PD_AUTO(pd_output_file) *file = NULL;
     PD_TRY(pd_output_file_create(self->outputs, &file));
     PD_TRY(pd_tensor_file_write_header(pd_output_file_stream(file), header, outputs.count));
+    PD_AUTO(pd_staging) staging = {0};
     for (size_t first = 0, end = 0; first < outputs.count; first = end) {
         size_t size_bytes = pd_shape_bytes(&values[end++].shape);
-        while (end < outputs.count && size_bytes + pd_shape_bytes(&values[end].shape) <= PD_SESSION_BATCH_BYTES)
+        while (end < outputs.count && size_bytes + pd_shape_bytes(&values[end].shape) <= OUTPUT_BATCH_BYTES)
             size_bytes += pd_shape_bytes(&values[end++].shape);
-        PD_AUTO_FREE void *data = NULL;
-        PD_TRY_NOTE(pd_tensor_allocate(size_bytes, &data), "while fetching %s", tensors[first]->name);
+        PD_TRY_NOTE(pd_staging_reserve(&staging, size_bytes), "while fetching %s", tensors[first]->name);
+        memset(staging.data, 0, size_bytes);
         for (size_t i = first, offset = 0; i < end; offset += pd_shape_bytes(&values[i++].shape))
-            values[i].data = (char *)data + offset;
+            values[i].data = (char *)staging.data + offset;
         PD_TRY(pd_session_get_into(session, instance, tensors + first, values + first, end - first));
-        fwrite(data, 1, size_bytes, pd_output_file_stream(file));
+        fwrite(staging.data, 1, size_bytes, pd_output_file_stream(file));
     }
     return pd_output_file_commit(file);
 }

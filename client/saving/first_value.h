@@ -13,5 +13,5 @@ typedef struct {
     const pd_file_reader *reader;
 } pd_first_value;
 
-// Gives a tensor that is safe to read. The caller frees `*out_owned`, even after a failure.
-pd_status pd_first_value_read(const pd_first_value *first, pd_tensor *out_value, void **out_owned);
+// Gives a tensor that is safe to read. It may be in `staging`.
+pd_status pd_first_value_read(const pd_first_value *first, pd_staging *staging, pd_tensor *out_value);

@@ -73,9 +73,9 @@ static const char *scalar_text(const pd_tensor *value, pd_arena *arena) {
 
 static pd_status describe_value(const pd_first_value *first, pd_arena *arena, const char **out_text,
                                 pd_finiteness *out_finiteness) {
-    PD_AUTO_FREE void *owned = NULL;
+    PD_AUTO(pd_staging) staging = {0};
     pd_tensor value;
-    PD_TRY(pd_first_value_read(first, &value, &owned));
+    PD_TRY(pd_first_value_read(first, &staging, &value));
     const char *text = pd_dims_product(value.shape.dims) == 1 ? scalar_text(&value, arena) : NULL;
     if (!text)
         text = digest_text(pd_digest_of((pd_bytes){value.data, pd_shape_bytes(&value.shape)}), arena);

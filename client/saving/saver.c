@@ -224,11 +224,19 @@ pd_status pd_saver_replay(pd_saver *saver, int64_t end_step) {
     return NULL;
 }
 
-static pd_status put_first_value(const pd_saver *saver, int32_t argument) {
-    PD_AUTO_FREE void *owned = NULL;
+static pd_status put_first_value(const pd_saver *saver, int32_t argument, pd_staging *staging) {
     pd_tensor value;
-    PD_TRY(pd_first_value_read(&saver->sources->values[argument], &value, &owned));
+    PD_TRY(pd_first_value_read(&saver->sources->values[argument], staging, &value));
     return pd_session_put(saver->session, saver->instance, argument, &value);
+}
+
+static pd_status put_first_values(const pd_saver *saver, bool skips_state) {
+    PD_AUTO(pd_staging) staging = {0};
+    const pd_plan *plan = saver->sources->plan;
+    for (int32_t i = 0; i < (int32_t)plan->arguments.count; i++)
+        if (saver->sources->values[i].is_given && !(skips_state && pd_role_is_state(plan->arguments.items[i].role)))
+            PD_TRY(put_first_value(saver, i, &staging));
+    return NULL;
 }
 
 static pd_status reset_own_state(const pd_saver *saver) {
@@ -257,7 +265,8 @@ static pd_status put_new_setting(const pd_saver *saver, const pd_checkpoint *che
     PD_AUTO(pd_arena) *arena = pd_arena_create();
     pd_log(PD_LOG_INFO, "%s, which no step has changed, takes its new value",
            pd_state_tensor_title(&(pd_state_tensor){part->name, first->model_name}, arena));
-    return put_first_value(saver, argument);
+    PD_AUTO(pd_staging) staging = {0};
+    return put_first_value(saver, argument, &staging);
 }
 
 static pd_status put_checkpoint(const pd_saver *saver, const pd_checkpoint *checkpoint) {
@@ -310,10 +319,7 @@ pd_status pd_saver_restore(pd_saver *saver, pd_session *session, pd_instance *in
                pd_checkpoint_store_folder(saver->store));
     if (goes_back)
         PD_TRY(reset_own_state(saver));
-    const pd_plan *plan = saver->sources->plan;
-    for (int32_t i = 0; i < (int32_t)plan->arguments.count; i++)
-        if (saver->sources->values[i].is_given && !(checkpoint && pd_role_is_state(plan->arguments.items[i].role)))
-            PD_TRY(put_first_value(saver, i));
+    PD_TRY(put_first_values(saver, checkpoint != NULL));
     if (checkpoint)
         PD_TRY(put_checkpoint(saver, checkpoint));
     PD_TRY(pd_session_finish_puts(session));

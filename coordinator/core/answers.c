@@ -74,6 +74,25 @@ static bool take_get_part(pd_entry_log *log, pd_log_entry *get, const pd_get_par
     return true;
 }
 
+static void take_relayed_parts(pd_entry_log *log, int32_t count) {
+    pd_relay *relay = &log->relay;
+    if (count > 0 && !relay->staging)
+        relay->staging = pd_arena_allocate(log->arena, PD_CHUNK_BYTES, 1);
+    for (; count > 0; count--, relay->count--, relay->first = (relay->first + 1) % PD_RELAY_SLOTS) {
+        pd_log_entry *get = relay->slots[relay->first].get;
+        pd_get_part part = relay->slots[relay->first].part;
+        if (get->failure || get->reported)
+            continue;
+        part.data.data = relay->staging;
+        pd_failure *failure = log->store->read(log->store, PD_RELAY_FILE, (int64_t)relay->first * PD_CHUNK_BYTES,
+                                               relay->staging, part.data.size);
+        if (failure)
+            pd_entry_report_failure(get, failure);
+        else
+            take_get_part(log, get, &part); // The coordinator cut it, so it fits.
+    }
+}
+
 static bool take_result(pd_entry_log *log, pd_log_entry *entry, int32_t host, const pd_entry_result *result) {
     if (entry->failure)
         return true;
@@ -260,6 +279,7 @@ pd_status pd_entry_log_retire(pd_entry_log *log, pd_coord *coord) {
             return give_up_on_round(log, coord, round->abandoned);
         if (round->unanswered_count)
             break;
+        take_relayed_parts(log, round->relayed_count);
         for (bool is_last = !round->last; !is_last && !log->must_relaunch;) {
             is_last = log->next_to_retire == round->last;
             PD_TRY(retire_entry(log, log->next_to_retire));

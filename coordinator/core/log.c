@@ -416,6 +416,7 @@ static void forget_requests(pd_entry_log *log) {
         log->hosts[host].batch_count = 0;
         log->hosts[host].keeper = 0;
     }
+    log->relay.count = 0;
     log->coord = NULL;
     log->straggler_points = 0;
     log->main.task.unanswered = log->full_host_count = 0;

@@ -125,8 +125,8 @@ typedef struct pd_log_entry {
     bool waits_for_snapshot; // For a mark. With the next, it waits only for the replicas to be compared.
     bool only_compares;
     int32_t store_file;    // With `offset`, for a put or a get that serves a snapshot.
-    bool is_streaming;     // It is a large get that has been sent,
-    int64_t missing_bytes; // and this much of it has yet to come.
+    bool is_streaming;     // It is a large get that has been sent, and comes on the lane for data.
+    int64_t missing_bytes; // Of a get that has been sent, what has yet to come.
     bool is_acknowledged;
     uint64_t checksum;
     uint64_t first_checksum;            // From before a replay.
@@ -172,10 +172,11 @@ void pd_entry_list_add(pd_entry_list *list, pd_log_entry *entry);
 typedef struct pd_round {
     struct pd_round *next;
     pd_log_entry *first;
-    pd_log_entry *last; // That it finishes, or null if it has only some parts of a put.
+    pd_log_entry *last; // That it finishes, or null if it has only some parts of a put or a get.
     int32_t unanswered_count;
     pd_log_entry *abandoned; // The first entry at which a host has stopped, or null.
     bool is_of_snapshot;
+    int32_t relayed_count;         // The slots of the relay that it fills.
     int64_t work_ns;               // As estimated.
     const pd_log_entry *timed_run; // One of its runs whose time is watched, or null.
     int64_t first_tick;            // The first since it became the oldest, or 0.
@@ -187,6 +188,23 @@ typedef struct pd_round {
     int32_t worker_count;
     int32_t slowest_host;
 } pd_round;
+
+enum { PD_RELAY_SLOTS = 16 };
+
+// A part of a get, with no data.
+typedef struct {
+    pd_log_entry *get;
+    pd_get_part part;
+} pd_relayed_part;
+
+// A ring of slots of PD_CHUNK_BYTES in PD_RELAY_FILE. A host on this machine writes each part of a large get to one,
+// and it is read when its round retires. That is several times as fast as the encrypted lane.
+typedef struct {
+    pd_relayed_part slots[PD_RELAY_SLOTS];
+    int32_t first; // The oldest that is in use.
+    int32_t count;
+    void *staging; // Room for one part, or null until it is needed.
+} pd_relay;
 
 typedef struct {
     int32_t batch_count; // In flight.
@@ -313,11 +331,12 @@ typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): there is o
     int32_t most_host_count;
     int32_t full_host_count;
     pd_log_entry *next_to_send;
-    int64_t next_part; // Of a large put, and the bytes before it.
+    int64_t next_part; // Of a large put or a relayed get, and the bytes before it.
     int64_t next_part_offset;
     pd_log_entry *next_to_retire;
     pd_round *oldest_round;
     pd_round *newest_round;
+    pd_relay relay;
     PD_VECTOR(pd_log_entry *) streams; // Large gets whose parts have not all come.
     PD_VECTOR(pd_loaded_plan *) loading_plans;
     int64_t replay_end;     // The position at which the workers have caught up, or 0 once they have.

@@ -138,7 +138,7 @@ static pd_entry *part_for(round_maker *self, int32_t host, const pd_log_entry *e
     pd_batch *batch = &self->log->hosts[host].batch;
     if (batch->entries.count) {
         pd_entry *last = &batch->entries.items[batch->entries.count - 1];
-        if (last->position == entry->position && last->kind == kind && kind != PD_ENTRY_PUT)
+        if (last->position == entry->position && last->kind == kind && kind != PD_ENTRY_PUT && kind != PD_ENTRY_GET)
             return last;
     } else {
         PD_PUSH(self->scratch, self->hosts, host);
@@ -150,6 +150,14 @@ static pd_entry *part_for(round_maker *self, int32_t host, const pd_log_entry *e
 static pd_entry_box box_of(const round_maker *self, const pd_shard *shard, int64_t *numbers) {
     pd_device_address address = pd_device_find(self->devices, shard->device);
     return (pd_entry_box){shard->id, address.host, address.core, shard->dtype, {numbers, 3 * (size_t)shard->rank}};
+}
+
+// Those of the box that is all of a tensor.
+static int64_t *whole_numbers(const int64_t *dims, size_t rank, pd_arena *arena) {
+    int64_t *numbers = PD_NEW(arena, int64_t, 3 * rank);
+    for (size_t axis = 0; axis < rank; axis++)
+        numbers[axis] = numbers[2 * rank + axis] = dims[axis];
+    return numbers;
 }
 
 // The part of an entry that is about one box, and the tensor outside if it has one.
@@ -186,52 +194,89 @@ static pd_status gather_put(round_maker *self, const pd_log_entry *entry, const 
     return NULL;
 }
 
-// Returns whether the whole put has now been added.
+// Narrows a box of the entry that is being sent to its next part, which it returns.
+static pd_box narrow_to_next_part(round_maker *self, pd_entry_box *box) {
+    pd_box whole = pd_entry_box_part(box);
+    if (pd_entry_box_bytes(box) <= PD_CHUNK_BYTES)
+        return whole;
+    pd_box part = pd_box_part(&whole, (int64_t)(PD_CHUNK_BYTES / pd_dtype_bytes(box->dtype)), self->log->next_part);
+    size_t list_bytes = (size_t)part.start.count * sizeof(int64_t);
+    int64_t *numbers = PD_NEW(self->scratch, int64_t, box->numbers.count);
+    memcpy(mempcpy(mempcpy(numbers, box->numbers.items, list_bytes), part.start.at, list_bytes), part.extent.at,
+           list_bytes);
+    box->numbers.items = numbers;
+    return part;
+}
+
+// Returns whether that part was the last.
+static bool end_part(round_maker *self, const pd_log_entry *entry, size_t size_bytes) {
+    self->size_bytes += size_bytes;
+    self->log->next_part++;
+    self->log->next_part_offset += (int64_t)size_bytes;
+    return (size_t)self->log->next_part_offset == pd_shard_use_bytes(entry->uses);
+}
+
+static bool is_in_reach_of_store(const round_maker *self, const pd_shard *shard) {
+    return self->log->hosts[pd_device_find(self->devices, shard->device).host].facts.reaches_store;
+}
+
+static bool is_relayed(const round_maker *self, const pd_log_entry *entry) {
+    return entry->kind == PD_LOG_GET && pd_shard_use_bytes(entry->uses) > PD_INLINE_GET_BYTES &&
+           is_in_reach_of_store(self, entry->uses->shard) && !pd_has_embedded_worker(self->log->options);
+}
+
+// This and the next two return whether the whole entry has now been added.
 static bool add_put(round_maker *self, pd_log_entry *entry) {
-    pd_entry_log *log = self->log;
-    const pd_shard *shard = entry->uses->shard;
     pd_file_tensor spooled = entry->blob ? pd_blob_file(entry->blob) : (pd_file_tensor){0};
-    if (spooled.path && log->hosts[pd_device_find(self->devices, shard->device).host].facts.reaches_store) {
+    if (spooled.path && is_in_reach_of_store(self, entry->uses->shard)) {
         pd_entry *read = add_box_entry(self, entry, PD_ENTRY_READ_FILE, true);
         read->path = spooled.path;
         read->address = spooled.offset;
         self->work_ns += (int64_t)pd_shard_use_bytes(entry->uses);
         return true;
     }
-    bool is_direct = entry->blob && pd_has_embedded_worker(log->options);
+    bool is_direct = entry->blob && pd_has_embedded_worker(self->log->options);
     pd_entry *put = add_box_entry(self, entry, PD_ENTRY_PUT, is_direct);
     if (is_direct) {
         put->address = (intptr_t)pd_blob_tensor(entry->blob)->data;
         return true;
     }
-    pd_box whole = pd_entry_box_part(put->boxes.items), part = whole;
-    int64_t limit = (int64_t)(PD_CHUNK_BYTES / pd_dtype_bytes(shard->dtype));
-    size_t whole_bytes = pd_shard_use_bytes(entry->uses);
-    if (whole_bytes > PD_CHUNK_BYTES) {
-        part = pd_box_part(&whole, limit, log->next_part);
-        size_t rank = (size_t)shard->rank, list_bytes = rank * sizeof(int64_t);
-        int64_t *numbers = put->boxes.items->numbers.items = PD_NEW(self->scratch, int64_t, 3 * rank);
-        memcpy(mempcpy(mempcpy(numbers, shard->dims, list_bytes), part.start.at, list_bytes), part.extent.at,
-               list_bytes);
-    }
+    pd_box whole = pd_entry_box_part(put->boxes.items), part = narrow_to_next_part(self, put->boxes.items);
     pd_failure *failure = gather_put(self, entry, &whole, &part, &put->data);
     if (failure)
         pd_entry_report_failure(entry, failure);
-    self->size_bytes += put->data.size;
-    log->next_part++;
-    log->next_part_offset += (int64_t)put->data.size;
-    return (size_t)log->next_part_offset == whole_bytes;
+    return end_part(self, entry, put->data.size);
 }
 
-static void add_get(round_maker *self, pd_log_entry *entry) {
+static bool add_relayed_part(round_maker *self, pd_log_entry *entry) {
+    pd_entry_log *log = self->log;
+    pd_entry *get = add_box_entry(self, entry, PD_ENTRY_GET, true);
+    pd_dims extent = narrow_to_next_part(self, get->boxes.items).extent;
+    get->boxes.items[1].numbers.items = whole_numbers(extent.at, (size_t)extent.count, self->scratch);
+    int32_t slot = (log->relay.first + log->relay.count++) % PD_RELAY_SLOTS;
+    get->path = log->store->paths[PD_RELAY_FILE];
+    get->address = (int64_t)slot * PD_CHUNK_BYTES;
+    size_t size_bytes = pd_entry_box_bytes(get->boxes.items);
+    log->relay.slots[slot] =
+        (pd_relayed_part){entry, {entry->position, log->next_part, log->next_part_offset, {NULL, size_bytes}}};
+    self->round->relayed_count++;
+    return end_part(self, entry, size_bytes);
+}
+
+static bool add_get(round_maker *self, pd_log_entry *entry) {
     size_t size_bytes = pd_shard_use_bytes(entry->uses);
+    if (self->log->next_part == 0) {
+        entry->is_acknowledged = false;
+        entry->missing_bytes = (int64_t)size_bytes;
+    }
+    if (is_relayed(self, entry))
+        return add_relayed_part(self, entry);
     add_box_entry(self, entry, PD_ENTRY_GET, false);
-    entry->is_acknowledged = false;
-    entry->missing_bytes = (int64_t)size_bytes;
     if ((entry->is_streaming = size_bytes > PD_INLINE_GET_BYTES))
         PD_PUSH(self->log->arena, self->log->streams, entry);
     else
         self->size_bytes += size_bytes;
+    return true;
 }
 
 static bool can_alias(const round_maker *self, const pd_shard_use *source, const pd_shard_use *target) {
@@ -327,11 +372,7 @@ static void add_exchange(round_maker *self, const pd_log_entry *entry) {
     for (size_t i = 0; i < entry->use_count; i++) {
         const pd_shard *shard = entry->uses[i].shard;
         pd_stored_copy copy = entry->stored_copies[i];
-        size_t rank = (size_t)shard->rank;
-        int64_t *numbers = PD_NEW(self->scratch, int64_t, 3 * rank);
-        for (size_t axis = 0; axis < rank; axis++)
-            numbers[axis] = numbers[2 * rank + axis] = shard->dims[axis];
-        pd_entry_box own = box_of(self, shard, numbers);
+        pd_entry_box own = box_of(self, shard, whole_numbers(shard->dims, (size_t)shard->rank, self->scratch));
         pd_entry_box stored = {copy.offset, log->stores.items[copy.store].host, PD_IN_FILE, own.dtype, own.numbers};
         pd_entry_box ends[] = {entry->uses[i].reads ? own : stored, entry->uses[i].reads ? stored : own};
         for (int side = 0; side < 2; side++) {
@@ -357,7 +398,7 @@ static bool add_entry(round_maker *self, pd_log_entry *entry) {
     entry->is_sent = true;
     switch (entry->kind) {
     case PD_LOG_PUT: return add_put(self, entry);
-    case PD_LOG_GET: add_get(self, entry); break;
+    case PD_LOG_GET: return add_get(self, entry);
     case PD_LOG_COPY: add_copies(self, entry); break;
     case PD_LOG_RUN: add_run(self, entry); break;
     case PD_LOG_READ_FILE:
@@ -408,6 +449,8 @@ static void fill_round(round_maker *self) {
         pd_log_entry *entry = log->next_to_send;
         bool is_of_snapshot = entry->purpose == PD_FOR_SNAPSHOT;
         if (self->hosts.count && (is_slow(entry) || is_of_snapshot != self->round->is_of_snapshot))
+            return;
+        if (log->relay.count == PD_RELAY_SLOTS && is_relayed(self, entry))
             return;
         if (!has_its_plan(self, entry) || !can_send(log))
             return;

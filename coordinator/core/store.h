@@ -5,7 +5,10 @@
 #include "base/arena.h"
 #include "base/status.h"
 
-enum { PD_STORE_FILE_COUNT = 16 }; // Writers to one file take turns, so hosts are spread over several.
+enum {
+    PD_STORE_FILE_COUNT = 16,            // Writers to one file take turns, so hosts are spread over several.
+    PD_RELAY_FILE = PD_STORE_FILE_COUNT, // One more, through which those hosts pass large gets.
+};
 
 typedef struct pd_snapshot_store {
     // Whether the files may grow by this much in all.
@@ -14,7 +17,7 @@ typedef struct pd_snapshot_store {
     pd_failure *(*read)(struct pd_snapshot_store *store, int32_t file, int64_t offset, void *data, size_t size_bytes);
     void (*truncate)(struct pd_snapshot_store *store, int32_t file, int64_t size_bytes);
     int32_t file_count;
-    const char *paths[PD_STORE_FILE_COUNT];
+    const char *paths[PD_RELAY_FILE + 1];
     const char *machine;
     const char *name; // What each path leads to, by which a host knows that it is on the same machine.
 } pd_snapshot_store;

@@ -102,7 +102,7 @@ def test_an_unknown_key_and_malformed_messages_leave_a_job_undisturbed(podium):
         words, settings = job.processes()[job.worker(1)]
         address = re.search(r"tcp://127\.0\.0\.1:\d+", " ".join(words))[0].encode()
         coordinator, listed = (settings[f"PODIUM_{name}_KEY"].encode() for name in ("COORDINATOR", "WORKER"))
-        endless_hello = b"PD\5\0\1" + bytes(11) + b"\xdd\xff\xff\xff\xff"
+        endless_hello = b"PD\6\0\1" + bytes(11) + b"\xdd\xff\xff\xff\xff"
         knock(address, coordinator, b"1" * 40, [endless_hello], lambda: job.wait_for("its key is not listed"))
         knock(address, coordinator, listed, [endless_hello], lambda: job.wait_for("cut short or damaged"))
         knock(address, coordinator, listed, [b"hello?"] * 900, lambda: job.wait_for("not in podium's protocol"))

@@ -293,6 +293,11 @@ static bool run_steps(simulation *self, worker *host, const pd_entry *entry, pd_
 
 static void get(simulation *self, worker *host, const pd_entry *entry, pd_entry_result *result) {
     pd_bytes box = box_of(self, host, entry->boxes.items);
+    if (entry->path) {
+        memcpy((void *)part_of(open_file(self, host, entry->path), entry->address, box.size, true).data, box.data,
+               box.size);
+        return;
+    }
     if (box.size <= PD_INLINE_GET_BYTES) {
         result->data = (pd_bytes){pd_arena_copy(self->launch->arena, box.data, box.size), box.size};
         return;
@@ -574,7 +579,14 @@ simulation *simulation_create(int32_t host_count, int32_t core_count, uint64_t s
     pd_arena *arena = pd_arena_create();
     simulation *self = PD_NEW(arena, simulation, 1);
     *self = (simulation){
-        {has_room, write_file, read_file, resize_file, PD_MIN(host_count, 2), {"0", "1"}, "pretend", ""},
+        {has_room,
+         write_file,
+         read_file,
+         resize_file,
+         PD_MIN(host_count, 2),
+         {"0", "1", [PD_RELAY_FILE] = "16"},
+         "pretend",
+         ""},
         arena,
         {seed},
         {host_count, core_count, .timeout_ms = SIMULATED_TIMEOUT_MS, .restart_limit = 3, .snapshot_ms = 30000},

@@ -41,7 +41,7 @@ typedef struct {
     int32_t machine_count;
     simulated_launch *launch;
     pd_restarts restarts;
-    pd_bytes files[PD_STORE_FILE_COUNT];
+    pd_bytes files[PD_RELAY_FILE + 1];
     bool is_store_full;
     bool takes_machines_back;
     int64_t keeper_count;
