@@ -212,6 +212,10 @@ pd_status pd_output_file_create(const char *path, pd_output_file **out_file) {
 
 FILE *pd_output_file_stream(pd_output_file *file) { return file->stream; }
 
+void pd_output_file_begin_flush(pd_output_file *file) {
+    sync_file_range(fileno(file->stream), 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
 pd_status pd_output_file_commit(pd_output_file *file) {
     if (fflush(file->stream) || ferror(file->stream))
         return pd_error_system("cannot write '%s'", file->path);

@@ -50,6 +50,8 @@ typedef struct pd_output_file pd_output_file;
 pd_status pd_output_file_create(const char *path, pd_output_file **out_file);
 // Write errors stay on the stream, and the commit reports them.
 FILE *pd_output_file_stream(pd_output_file *file);
+// Sends what has been written on its way to the disk, so that the commit has less to wait for.
+void pd_output_file_begin_flush(pd_output_file *file);
 pd_status pd_output_file_commit(pd_output_file *file);
 void pd_output_file_destroy(pd_output_file **file);
 

@@ -11,7 +11,10 @@
 #include "plan/roles.h"
 
 enum { OUTPUTS = 0x100, STEPS, CHECKPOINTS, CHECKPOINT_EVERY };
-enum { OUTPUT_BATCH_BYTES = 4 << 20 }; // Smaller results are fetched together, up to what stays in the cache.
+enum {
+    OUTPUT_BATCH_BYTES = 4 << 20, // Smaller results are fetched together, up to what stays in the cache.
+    MOST_OVERLAPPED_BYTES = 32 << 20,
+};
 #define MAX_STEPS INT64_C(999999999999)
 
 typedef struct {
@@ -127,7 +130,50 @@ static int64_t output_bytes(const run *self) {
     return size_bytes;
 }
 
-// One tensor or one batch of small ones at a time is in this process's memory.
+// Some tensors on their way to the file.
+typedef struct {
+    pd_staging memory;
+    size_t size_bytes;
+} output_batch;
+
+static void output_batch_destroy(output_batch *batch) { pd_staging_destroy(&batch->memory); }
+
+static void write_batch(output_batch *batch, pd_output_file *file) {
+    if (batch->size_bytes == 0)
+        return;
+    fwrite(batch->memory.data, 1, batch->size_bytes, pd_output_file_stream(file));
+    pd_output_file_begin_flush(file);
+    if (batch->size_bytes > MOST_OVERLAPPED_BYTES)
+        pd_staging_destroy(&batch->memory);
+    batch->size_bytes = 0;
+}
+
+// Each batch is fetched while the one before is written, but only one large tensor at a time is in memory.
+static pd_status write_values(pd_session *session, pd_instance *instance, const pd_plan_tensor *const *tensors,
+                              pd_tensor *values, size_t count, pd_output_file *file) {
+    PD_AUTO(output_batch) fetched = {0};
+    PD_AUTO(output_batch) next = {0};
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        next.size_bytes = pd_shape_bytes(&values[end++].shape);
+        while (end < count && next.size_bytes + pd_shape_bytes(&values[end].shape) <= OUTPUT_BATCH_BYTES)
+            next.size_bytes += pd_shape_bytes(&values[end++].shape);
+        if (fetched.size_bytes > MOST_OVERLAPPED_BYTES)
+            write_batch(&fetched, file);
+        PD_TRY_NOTE(pd_staging_reserve(&next.memory, next.size_bytes), "while fetching %s", tensors[first]->name);
+        memset(next.memory.data, 0, next.size_bytes);
+        for (size_t i = first, offset = 0; i < end; offset += pd_shape_bytes(&values[i++].shape))
+            values[i].data = (char *)next.memory.data + offset;
+        pd_future *fetching = pd_session_begin_get(session, instance, tensors + first, values + first, end - first);
+        write_batch(&fetched, file);
+        PD_TRY(pd_session_finish_get(session, fetching));
+        output_batch written = fetched;
+        fetched = next;
+        next = written;
+    }
+    write_batch(&fetched, file);
+    return NULL;
+}
+
 static pd_status write_outputs(const run *self, pd_session *session, pd_instance *instance) {
     PD_AUTO(pd_arena) *arena = pd_arena_create();
     output_tensors outputs = list_outputs(self, arena);
@@ -142,18 +188,7 @@ static pd_status write_outputs(const run *self, pd_session *session, pd_instance
     PD_AUTO(pd_output_file) *file = NULL;
     PD_TRY(pd_output_file_create(self->outputs, &file));
     PD_TRY(pd_tensor_file_write_header(pd_output_file_stream(file), header, outputs.count));
-    PD_AUTO(pd_staging) staging = {0};
-    for (size_t first = 0, end = 0; first < outputs.count; first = end) {
-        size_t size_bytes = pd_shape_bytes(&values[end++].shape);
-        while (end < outputs.count && size_bytes + pd_shape_bytes(&values[end].shape) <= OUTPUT_BATCH_BYTES)
-            size_bytes += pd_shape_bytes(&values[end++].shape);
-        PD_TRY_NOTE(pd_staging_reserve(&staging, size_bytes), "while fetching %s", tensors[first]->name);
-        memset(staging.data, 0, size_bytes);
-        for (size_t i = first, offset = 0; i < end; offset += pd_shape_bytes(&values[i++].shape))
-            values[i].data = (char *)staging.data + offset;
-        PD_TRY(pd_session_get_into(session, instance, tensors + first, values + first, end - first));
-        fwrite(staging.data, 1, size_bytes, pd_output_file_stream(file));
-    }
+    PD_TRY(write_values(session, instance, tensors, values, outputs.count, file));
     return pd_output_file_commit(file);
 }
 
@@ -162,6 +197,7 @@ static pd_digest_hex stamp_outputs(const run *self) { return pd_files_stamp(&sel
 static pd_status run_steps(run *self, pd_session *session) {
     pd_instance *instance;
     int64_t step;
+    PD_TRY(pd_saver_read_ahead(self->saver, session));
     PD_TRY(pd_plans_check_fit(session, &self->sources.plan, 1));
     PD_TRY(pd_session_load(session, self->sources.plan, &(pd_load_options){0}, &instance));
     PD_TRY(pd_saver_restore(self->saver, session, instance, &step));

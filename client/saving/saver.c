@@ -18,6 +18,8 @@ enum { RESUME = 0x1800, RESTART };
 // The longest that steps run before the saver or its caller has a look, and the same while a checkpoint is under way.
 enum { STEPPING_MS = 1000, STEPPING_WHILE_SAVING_MS = 100, COMMIT_WAIT_MS = 100 };
 
+enum { READ_AHEAD_BYTES = 128 << 20 };
+
 // By default, steps pause for at most 2% of the time while the hosts write a large state to a slow disk.
 enum { DEFAULT_INTERVAL_MS = 30000, WORK_PER_PAUSE = 50, LONGEST_INTERVAL_MS = 600000 };
 
@@ -28,6 +30,7 @@ struct pd_saver {
     bool stretches_interval;
     int64_t due_ms;
     int64_t furthest_step; // Steps past the last checkpoint, up to this one, are lost if the process ends.
+    pd_blob **read_ahead;  // Null, or for each argument its first value or null.
 
     // The first restoring sets these.
     pd_session *session;
@@ -224,18 +227,47 @@ pd_status pd_saver_replay(pd_saver *saver, int64_t end_step) {
     return NULL;
 }
 
+static bool takes_first_value(const pd_saver *saver, size_t argument, bool has_checkpoint) {
+    return saver->sources->values[argument].is_given &&
+           !(has_checkpoint && pd_role_is_state(saver->sources->plan->arguments.items[argument].role));
+}
+
+pd_status pd_saver_read_ahead(pd_saver *saver, pd_session *session) {
+    PD_AUTO(pd_staging) staging = {0};
+    size_t count = saver->sources->plan->arguments.count, size_bytes = 0;
+    saver->read_ahead = pd_allocate(count, sizeof(pd_blob *));
+    for (size_t i = 0; i < count && pd_session_is_starting(session); i++) {
+        if (!takes_first_value(saver, i, saved_step(saver)))
+            continue;
+        size_bytes += pd_shape_bytes(&saver->sources->values[i].value.shape);
+        if (size_bytes > READ_AHEAD_BYTES)
+            break;
+        pd_tensor value;
+        PD_TRY(pd_first_value_read(&saver->sources->values[i], &staging, &value));
+        PD_TRY(pd_session_copy_value(session, &value, &saver->read_ahead[i]));
+    }
+    return NULL;
+}
+
+static void drop_read_ahead(pd_saver *saver) {
+    for (size_t i = 0; saver->read_ahead && i < saver->sources->plan->arguments.count; i++)
+        pd_blob_destroy(&saver->read_ahead[i]);
+    free(PD_MOVE(saver->read_ahead));
+}
+
 static pd_status put_first_value(const pd_saver *saver, int32_t argument, pd_staging *staging) {
+    if (saver->read_ahead && saver->read_ahead[argument])
+        return pd_session_put_blob(saver->session, saver->instance, argument, saver->read_ahead[argument]);
     pd_tensor value;
     PD_TRY(pd_first_value_read(&saver->sources->values[argument], staging, &value));
     return pd_session_put(saver->session, saver->instance, argument, &value);
 }
 
-static pd_status put_first_values(const pd_saver *saver, bool skips_state) {
+static pd_status put_first_values(const pd_saver *saver, bool has_checkpoint) {
     PD_AUTO(pd_staging) staging = {0};
-    const pd_plan *plan = saver->sources->plan;
-    for (int32_t i = 0; i < (int32_t)plan->arguments.count; i++)
-        if (saver->sources->values[i].is_given && !(skips_state && pd_role_is_state(plan->arguments.items[i].role)))
-            PD_TRY(put_first_value(saver, i, &staging));
+    for (size_t i = 0; i < saver->sources->plan->arguments.count; i++)
+        if (takes_first_value(saver, i, has_checkpoint))
+            PD_TRY(put_first_value(saver, (int32_t)i, &staging));
     return NULL;
 }
 
@@ -320,6 +352,7 @@ pd_status pd_saver_restore(pd_saver *saver, pd_session *session, pd_instance *in
     if (goes_back)
         PD_TRY(reset_own_state(saver));
     PD_TRY(put_first_values(saver, checkpoint != NULL));
+    drop_read_ahead(saver);
     if (checkpoint)
         PD_TRY(put_checkpoint(saver, checkpoint));
     PD_TRY(pd_session_finish_puts(session));
@@ -350,6 +383,7 @@ static pd_status explain_stop(const pd_saver *saver, int signal_number, pd_failu
 }
 
 pd_status pd_saver_end(pd_saver *saver, pd_session *session, pd_failure *result) {
+    drop_read_ahead(saver);
     if (!result && saver->session)
         result = await_checkpoint(saver);
     if (saver->phase == COMMITTING) {

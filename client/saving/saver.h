@@ -19,8 +19,10 @@ enum { PD_DEFAULT_INTERVAL = -1 }; // 30 s, or longer if checkpoints hold the st
 pd_saver *pd_saver_create(const pd_job_sources *sources, pd_checkpoint_store *store, int64_t interval_ms);
 void pd_saver_destroy(pd_saver **saver);
 
+// Reads some of the first values while the workers start. A session's work may call it before anything that waits.
+pd_status pd_saver_read_ahead(pd_saver *saver, pd_session *session);
 // Gives the Plan's arguments their values, from the last checkpoint if there is one, and gives the number of finished
-// steps. A session's work calls it first, and may call it again to go back.
+// steps. A session's work calls it before any step, and may call it again to go back.
 pd_status pd_saver_restore(pd_saver *saver, pd_session *session, pd_instance *instance, int64_t *out_step);
 // Runs steps towards `end_step` for about a second, and gives the number that are finished. After SIGTERM it saves
 // them and fails.

@@ -121,23 +121,29 @@ pd_status pd_session_load(pd_session *session, const pd_plan *plan, const pd_loa
     return pd_session_await(session, loaded);
 }
 
+bool pd_session_is_starting(const pd_session *session) {
+    return session->options.snapshot_ms && !pd_runtime_get_report(session->runtime).launch_ns;
+}
+
+pd_status pd_session_copy_value(pd_session *session, const pd_tensor *value, pd_blob **out_blob) {
+    return pd_runtime_copy_blob(session->runtime, value, out_blob);
+}
+
 // With no log to keep, the runtime is done with the tensor when the put is.
 static pd_status lend(pd_session *session, const pd_tensor *tensor, pd_blob **out_blob) {
     if (session->options.snapshot_ms)
-        return pd_runtime_copy_blob(session->runtime, tensor, out_blob);
+        return pd_session_copy_value(session, tensor, out_blob);
     *out_blob = pd_blob_wrap(tensor, NULL, NULL);
     return NULL;
 }
 
-pd_status pd_session_put(pd_session *session, pd_instance *instance, int32_t argument, const pd_tensor *value) {
+static pd_status put(pd_session *session, pd_instance *instance, int32_t argument, pd_blob *blob) {
+    const pd_tensor *value = pd_blob_tensor(blob);
     const pd_plan_tensor *tensor = &instance->plan->arguments.items[argument];
     if (!pd_shape_equal(&value->shape, &tensor->shape))
         return pd_error(PD_ERROR_INVALID, "%s is %s, and the program takes %s", tensor->name,
                         pd_shape_format(&value->shape).text, pd_shape_format(&tensor->shape).text);
-    TIME_CALL(session, "transfer", transfer_ns);
-    PD_AUTO(pd_blob) *blob = NULL;
     PD_AUTO(pd_future) *done = NULL;
-    PD_TRY(lend(session, value, &blob));
     pd_instance_put(instance, argument, blob, (pd_ending){&done, .halts = true});
     // A put that fails halts what follows it, so one with a copy of its own need not cost a round trip.
     session->unawaited_bytes += pd_shape_bytes(&value->shape);
@@ -145,6 +151,18 @@ pd_status pd_session_put(pd_session *session, pd_instance *instance, int32_t arg
         return NULL;
     session->unawaited_bytes = 0;
     return pd_session_await(session, done);
+}
+
+pd_status pd_session_put(pd_session *session, pd_instance *instance, int32_t argument, const pd_tensor *value) {
+    TIME_CALL(session, "transfer", transfer_ns);
+    PD_AUTO(pd_blob) *blob = NULL;
+    PD_TRY(lend(session, value, &blob));
+    return put(session, instance, argument, blob);
+}
+
+pd_status pd_session_put_blob(pd_session *session, pd_instance *instance, int32_t argument, pd_blob *value) {
+    TIME_CALL(session, "transfer", transfer_ns);
+    return put(session, instance, argument, value);
 }
 
 pd_status pd_session_finish_puts(pd_session *session) {
@@ -179,15 +197,19 @@ pd_status pd_session_get_shape(pd_session *session, pd_instance *instance, const
     return pd_sizes_to_shape(tensor->name, &tensor->shape, sizes, out_shape);
 }
 
-pd_status pd_session_get_into(pd_session *session, pd_instance *instance, const pd_plan_tensor *const *tensors,
-                              const pd_tensor *values, size_t count) {
-    TIME_CALL(session, "transfer", transfer_ns);
+pd_future *pd_session_begin_get(pd_session *session, pd_instance *instance, const pd_plan_tensor *const *tensors,
+                                const pd_tensor *values, size_t count) {
     PD_AUTO_FREE pd_future **futures = pd_allocate(count, sizeof(pd_future *));
     for (size_t i = 0; i < count; i++) {
         pd_shard_array array = pd_instance_array(instance, tensors[i]);
         pd_shard_array_get(session->runtime, &array, &values[i], (pd_ending){&futures[i], .halts = true});
     }
-    PD_AUTO(pd_future) *done = pd_future_join(futures, count);
+    return pd_future_join(futures, count);
+}
+
+pd_status pd_session_finish_get(pd_session *session, pd_future *future) {
+    TIME_CALL(session, "transfer", transfer_ns);
+    PD_AUTO(pd_future) *done = future;
     return pd_session_await(session, done);
 }
 
@@ -198,7 +220,8 @@ pd_status pd_session_get(pd_session *session, pd_instance *instance, const pd_pl
     PD_TRY(pd_session_get_shape(session, instance, tensor, &shape));
     PD_AUTO_FREE void *data = NULL;
     PD_TRY_NOTE(pd_tensor_allocate(pd_shape_bytes(&shape), &data), "while fetching %s", tensor->name);
-    PD_TRY(pd_session_get_into(session, instance, &tensor, &(pd_tensor){shape, data}, 1));
+    PD_TRY(
+        pd_session_finish_get(session, pd_session_begin_get(session, instance, &tensor, &(pd_tensor){shape, data}, 1)));
     *out_value = (pd_tensor){shape, PD_MOVE(data)};
     return NULL;
 }

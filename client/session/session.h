@@ -27,6 +27,12 @@ enum { PD_SESSION_BATCH_BYTES = 16 << 20 }; // Smaller tensors travel together, 
 pd_status pd_session_put(pd_session *session, pd_instance *instance, int32_t argument, const pd_tensor *value);
 pd_status pd_session_finish_puts(pd_session *session);
 
+// Whether workers in other processes have yet to start. Until then, values may be copied for the puts that will follow.
+bool pd_session_is_starting(const pd_session *session);
+// The blob must be destroyed before `work` returns.
+pd_status pd_session_copy_value(pd_session *session, const pd_tensor *value, pd_blob **out_blob);
+pd_status pd_session_put_blob(pd_session *session, pd_instance *instance, int32_t argument, pd_blob *value);
+
 // Gives an argument the value of another instance's, of the same shape, from core to core.
 pd_status pd_session_copy(pd_session *session, pd_instance *source, int32_t source_argument, pd_instance *target,
                           int32_t argument);
@@ -35,9 +41,10 @@ pd_status pd_session_copy(pd_session *session, pd_instance *source, int32_t sour
 // The shape is the tensor's own unless its sizes are known only at run time.
 pd_status pd_session_get_shape(pd_session *session, pd_instance *instance, const pd_plan_tensor *tensor,
                                pd_shape *out_shape);
-// Fills values that have those shapes.
-pd_status pd_session_get_into(pd_session *session, pd_instance *instance, const pd_plan_tensor *const *tensors,
-                              const pd_tensor *values, size_t count);
+// Begins to fill values that have those shapes. Their memory must last until the second call, which takes the future.
+pd_future *pd_session_begin_get(pd_session *session, pd_instance *instance, const pd_plan_tensor *const *tensors,
+                                const pd_tensor *values, size_t count);
+pd_status pd_session_finish_get(pd_session *session, pd_future *future);
 // The caller frees `out_value->data`.
 pd_status pd_session_get(pd_session *session, pd_instance *instance, const pd_plan_tensor *tensor,
                          pd_tensor *out_value);

@@ -262,6 +262,7 @@ static pd_status follow_step(run *self, int64_t step) {
 static pd_status train_to_end(run *self, pd_session *session) {
     self->session = session;
     const pd_plan *plans[] = {self->training->plan, self->evaluation ? self->evaluation->plan : NULL};
+    PD_TRY(pd_saver_read_ahead(self->saver, session));
     PD_TRY(pd_plans_check_fit(session, plans, self->evaluation ? 2 : 1));
     PD_TRY(pd_session_load(session, self->training->plan, &self->training->load_options, &self->trainer));
     if (self->evaluation)
