@@ -10,8 +10,10 @@
 enum { PD_INLINE_GET_BYTES = 64 << 10 }; // A get of no more than this is answered in the acknowledgement.
 
 typedef enum {
-    PD_ENTRY_PUT, // Writes `data` to the first box. With an `address`, it writes the second box of that tensor.
-    // Reads the box. A large one comes as DATA messages, one for each pd_box_part, unless a `path` is given to write.
+    // Writes `data` to the first box. With an `address`, or that and a `path`, it writes the second box of that tensor.
+    PD_ENTRY_PUT,
+    // Reads the box. A large one comes as DATA messages, one for each pd_box_part. With a `path`, it goes there
+    // instead.
     PD_ENTRY_GET,
     PD_ENTRY_ALIAS,         // `ids` are pairs. The second of each shares the memory of the first.
     PD_ENTRY_COPY,          // `boxes` are pairs of a source and a target, of which one may be on another host.

@@ -22,6 +22,8 @@ static pd_status put(pd_host *host, const pd_entry *entry) {
     const pd_entry_box *target = entry->boxes.items;
     pd_shard_storage *storage;
     PD_TRY(open_box(host, target, true, &storage));
+    if (entry->path)
+        return pd_read_file_entry(host, entry, storage);
     pd_box box = pd_entry_box_part(target);
     pd_tensor source = {{target->dtype, box.extent}, (void *)entry->data.data};
     pd_region_copy region = {pd_dims_filled(box.start.count, 0), box.start, box.extent};

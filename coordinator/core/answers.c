@@ -81,7 +81,7 @@ static void take_relayed_parts(pd_entry_log *log, int32_t count) {
     for (; count > 0; count--, relay->count--, relay->first = (relay->first + 1) % PD_RELAY_SLOTS) {
         pd_log_entry *get = relay->slots[relay->first].get;
         pd_get_part part = relay->slots[relay->first].part;
-        if (get->failure || get->reported)
+        if (!get || get->failure || get->reported)
             continue;
         part.data.data = relay->staging;
         pd_failure *failure = log->store->read(log->store, PD_RELAY_FILE, (int64_t)relay->first * PD_CHUNK_BYTES,

@@ -191,14 +191,14 @@ typedef struct pd_round {
 
 enum { PD_RELAY_SLOTS = 16 };
 
-// A part of a get, with no data.
+// A part of a get, with no data. For a put it is zeros.
 typedef struct {
     pd_log_entry *get;
     pd_get_part part;
 } pd_relayed_part;
 
-// A ring of slots of PD_CHUNK_BYTES in PD_RELAY_FILE. A host on this machine writes each part of a large get to one,
-// and it is read when its round retires. That is several times as fast as the encrypted lane.
+// A ring of slots of PD_CHUNK_BYTES in PD_RELAY_FILE. Large puts and gets pass through it in parts, if their host is on
+// this machine, which is several times as fast as an encrypted socket. A slot is in use until its round retires.
 typedef struct {
     pd_relayed_part slots[PD_RELAY_SLOTS];
     int32_t first; // The oldest that is in use.

@@ -220,60 +220,76 @@ static bool is_in_reach_of_store(const round_maker *self, const pd_shard *shard)
     return self->log->hosts[pd_device_find(self->devices, shard->device).host].facts.reaches_store;
 }
 
-static bool is_relayed(const round_maker *self, const pd_log_entry *entry) {
-    return entry->kind == PD_LOG_GET && pd_shard_use_bytes(entry->uses) > PD_INLINE_GET_BYTES &&
-           is_in_reach_of_store(self, entry->uses->shard) && !pd_has_embedded_worker(self->log->options);
+static bool is_read_from_spool(const round_maker *self, const pd_log_entry *put) {
+    return put->blob && pd_blob_file(put->blob).path && is_in_reach_of_store(self, put->uses->shard);
 }
 
-// This and the next two return whether the whole entry has now been added.
+static bool is_relayed(const round_maker *self, const pd_log_entry *entry) {
+    return (entry->kind == PD_LOG_GET || entry->kind == PD_LOG_PUT) &&
+           pd_shard_use_bytes(entry->uses) > PD_INLINE_GET_BYTES && is_in_reach_of_store(self, entry->uses->shard) &&
+           !pd_has_embedded_worker(self->log->options) && !is_read_from_spool(self, entry);
+}
+
+// Makes the next slot of the relay the tensor outside of a put or a get, which has been narrowed to one part.
+static pd_relayed_part *take_slot(round_maker *self, pd_entry *part) {
+    pd_relay *relay = &self->log->relay;
+    pd_dims extent = pd_entry_box_part(part->boxes.items).extent;
+    part->boxes.items[1].numbers.items = whole_numbers(extent.at, (size_t)extent.count, self->scratch);
+    int32_t slot = (relay->first + relay->count++) % PD_RELAY_SLOTS;
+    part->path = self->log->store->paths[PD_RELAY_FILE];
+    part->address = (int64_t)slot * PD_CHUNK_BYTES;
+    self->round->relayed_count++;
+    relay->slots[slot] = (pd_relayed_part){0};
+    return &relay->slots[slot];
+}
+
+// This and the next return whether the whole entry has now been added.
 static bool add_put(round_maker *self, pd_log_entry *entry) {
-    pd_file_tensor spooled = entry->blob ? pd_blob_file(entry->blob) : (pd_file_tensor){0};
-    if (spooled.path && is_in_reach_of_store(self, entry->uses->shard)) {
+    if (is_read_from_spool(self, entry)) {
         pd_entry *read = add_box_entry(self, entry, PD_ENTRY_READ_FILE, true);
-        read->path = spooled.path;
-        read->address = spooled.offset;
+        read->path = pd_blob_file(entry->blob).path;
+        read->address = pd_blob_file(entry->blob).offset;
         self->work_ns += (int64_t)pd_shard_use_bytes(entry->uses);
         return true;
     }
-    bool is_direct = entry->blob && pd_has_embedded_worker(self->log->options);
-    pd_entry *put = add_box_entry(self, entry, PD_ENTRY_PUT, is_direct);
-    if (is_direct) {
-        put->address = (intptr_t)pd_blob_tensor(entry->blob)->data;
+    if (entry->blob && pd_has_embedded_worker(self->log->options)) {
+        add_box_entry(self, entry, PD_ENTRY_PUT, true)->address = (intptr_t)pd_blob_tensor(entry->blob)->data;
         return true;
     }
+    bool uses_relay = is_relayed(self, entry);
+    pd_entry *put = add_box_entry(self, entry, PD_ENTRY_PUT, uses_relay);
     pd_box whole = pd_entry_box_part(put->boxes.items), part = narrow_to_next_part(self, put->boxes.items);
-    pd_failure *failure = gather_put(self, entry, &whole, &part, &put->data);
+    pd_bytes data;
+    pd_failure *failure = gather_put(self, entry, &whole, &part, &data);
+    if (uses_relay) {
+        take_slot(self, put);
+        failure = failure ? failure : self->log->store->write(self->log->store, PD_RELAY_FILE, put->address, data);
+    } else {
+        put->data = data;
+    }
     if (failure)
         pd_entry_report_failure(entry, failure);
-    return end_part(self, entry, put->data.size);
-}
-
-static bool add_relayed_part(round_maker *self, pd_log_entry *entry) {
-    pd_entry_log *log = self->log;
-    pd_entry *get = add_box_entry(self, entry, PD_ENTRY_GET, true);
-    pd_dims extent = narrow_to_next_part(self, get->boxes.items).extent;
-    get->boxes.items[1].numbers.items = whole_numbers(extent.at, (size_t)extent.count, self->scratch);
-    int32_t slot = (log->relay.first + log->relay.count++) % PD_RELAY_SLOTS;
-    get->path = log->store->paths[PD_RELAY_FILE];
-    get->address = (int64_t)slot * PD_CHUNK_BYTES;
-    size_t size_bytes = pd_entry_box_bytes(get->boxes.items);
-    log->relay.slots[slot] =
-        (pd_relayed_part){entry, {entry->position, log->next_part, log->next_part_offset, {NULL, size_bytes}}};
-    self->round->relayed_count++;
-    return end_part(self, entry, size_bytes);
+    return end_part(self, entry, data.size);
 }
 
 static bool add_get(round_maker *self, pd_log_entry *entry) {
+    pd_entry_log *log = self->log;
     size_t size_bytes = pd_shard_use_bytes(entry->uses);
-    if (self->log->next_part == 0) {
+    if (log->next_part == 0) {
         entry->is_acknowledged = false;
         entry->missing_bytes = (int64_t)size_bytes;
     }
-    if (is_relayed(self, entry))
-        return add_relayed_part(self, entry);
-    add_box_entry(self, entry, PD_ENTRY_GET, false);
+    bool uses_relay = is_relayed(self, entry);
+    pd_entry *get = add_box_entry(self, entry, PD_ENTRY_GET, uses_relay);
+    if (uses_relay) {
+        narrow_to_next_part(self, get->boxes.items);
+        pd_get_part part = {
+            entry->position, log->next_part, log->next_part_offset, {NULL, pd_entry_box_bytes(get->boxes.items)}};
+        *take_slot(self, get) = (pd_relayed_part){entry, part};
+        return end_part(self, entry, part.data.size);
+    }
     if ((entry->is_streaming = size_bytes > PD_INLINE_GET_BYTES))
-        PD_PUSH(self->log->arena, self->log->streams, entry);
+        PD_PUSH(log->arena, log->streams, entry);
     else
         self->size_bytes += size_bytes;
     return true;

@@ -7,7 +7,7 @@
 
 enum {
     PD_STORE_FILE_COUNT = 16,            // Writers to one file take turns, so hosts are spread over several.
-    PD_RELAY_FILE = PD_STORE_FILE_COUNT, // One more, through which those hosts pass large gets.
+    PD_RELAY_FILE = PD_STORE_FILE_COUNT, // One more, through which those hosts pass large puts and gets.
 };
 
 typedef struct pd_snapshot_store {

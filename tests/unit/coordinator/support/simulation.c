@@ -317,7 +317,10 @@ static bool carry_out(simulation *self, worker *host, const pd_entry *entry, pd_
     pd_bytes box = has_box ? box_of(self, host, entry->boxes.items) : (pd_bytes){"", 0};
     pd_bytes *file = entry->path ? open_file(self, host, entry->path) : &(pd_bytes){0};
     switch (entry->kind) {
-    case PD_ENTRY_PUT: memcpy((void *)box.data, entry->data.data, box.size); break;
+    case PD_ENTRY_PUT:
+        memcpy((void *)box.data, entry->path ? part_of(file, entry->address, box.size, false).data : entry->data.data,
+               box.size);
+        break;
     case PD_ENTRY_GET: get(self, host, entry, result); break;
     case PD_ENTRY_COPY: return copy_boxes(self, host, entry);
     case PD_ENTRY_RUN: return run_steps(self, host, entry, result);
