@@ -8,14 +8,18 @@
 // The C library maps anything of LEAST_FRESH_BYTES anew each time, and filling small pages costs more than the copy.
 enum { TENSOR_ALIGNMENT = 64, LEAST_FRESH_BYTES = 32 << 20 };
 
+void pd_tensor_prepare_to_fill(void *data, size_t size_bytes) {
+    if (size_bytes < LEAST_FRESH_BYTES)
+        return;
+    size_t skipped = -(uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)data + skipped, size_bytes - skipped, MADV_HUGEPAGE);
+}
+
 pd_status pd_tensor_reserve(size_t size_bytes, void **out_data) {
     *out_data = NULL;
     if (posix_memalign(out_data, TENSOR_ALIGNMENT, PD_MAX(size_bytes, 1)))
         return pd_error(PD_ERROR_LIMIT, "there is not enough memory for a tensor of %zu bytes", size_bytes);
-    if (size_bytes >= LEAST_FRESH_BYTES) {
-        size_t skipped = -(uintptr_t)*out_data % (size_t)sysconf(_SC_PAGESIZE);
-        madvise((char *)*out_data + skipped, size_bytes - skipped, MADV_HUGEPAGE);
-    }
+    pd_tensor_prepare_to_fill(*out_data, size_bytes);
     return NULL;
 }
 

@@ -150,6 +150,8 @@ typedef struct {
 pd_status pd_tensor_allocate(size_t size_bytes, void **out_data);
 // The same with any content, for a caller that writes every byte.
 pd_status pd_tensor_reserve(size_t size_bytes, void **out_data);
+// Makes new memory from another allocator as quick to fill as that.
+void pd_tensor_prepare_to_fill(void *data, size_t size_bytes);
 
 // Memory that tensors pass through. It is kept from one to the next, since new pages cost more than the copy.
 typedef struct {

@@ -31,6 +31,7 @@ PD_PLUGIN_CALL(download) {
         return NULL;
     }
     PD_AUTO(pd_future) *fetched = NULL;
+    pd_tensor_prepare_to_fill(call->data, size_bytes);
     pd_runtime_get(contents->client->runtime, contents->shard, &target, NULL, (pd_ending){&fetched});
     call->out_event = pd_plugin_event_of(fetched);
     return NULL;

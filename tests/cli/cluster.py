@@ -47,6 +47,21 @@ module attributes {{mhlo.num_partitions = {cores} : i32, mhlo.num_replicas = 1 :
     return program, [state.astype("float32"), np.int32(0), push.astype("float32")]
 
 
+def negation(shapes):
+    """A program that negates each of its arguments, whose columns are split between two cores, and its inputs."""
+    types = [f"tensor<{rows}x{columns}xi32>" for rows, columns in shapes]
+    split = [f'{each} {{sdy.sharding = #sdy.sharding<@mesh, [{{}}, {{"x"}}]>}}' for each in types]
+    program = f"""module attributes {{mhlo.num_partitions = 2 : i32}} {{
+      sdy.mesh @mesh = <["x"=2]>
+      func.func @main({", ".join(f"%a{k}: {each}" for k, each in enumerate(split))}) -> ({", ".join(split)}) {{
+        {" ".join(f"%b{k} = stablehlo.negate %a{k} : {each}" for k, each in enumerate(types))}
+        return {", ".join(f"%b{k}" for k in range(len(types)))} : {", ".join(types)}
+      }}
+    }}"""
+    random = np.random.default_rng(0)
+    return program, [random.integers(1, 1 << 30, shape, "int32") for shape in shapes]
+
+
 def wait_until(condition, what, deadline_s=DEADLINE_S):
     end = time.monotonic() + deadline_s
     while not (found := condition()):

@@ -8,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from cluster import Job, chaos, wait_until
+from cluster import Job, chaos, negation, wait_until
 
 FOREVER = 10**11
 OUT = ["--outputs", "out.safetensors"]
@@ -31,11 +31,19 @@ def test_any_host_count_gives_the_same_bits_and_compiles_the_same(podium):
     assert (podium.report["compiles"], podium.report["cache_hits"]) == (0, 1)
 
 
-def test_large_tensors_cross_the_wire_and_mpi_over_tcp(podium):
+def test_large_tensors_cross_mpi_over_tcp(podium):
     podium.environment["OMPI_MCA_btl"] = "self,tcp"
     program, inputs = chaos(width=300_001)
     outputs = podium.run(program, inputs, "--hosts", 3)
     np.testing.assert_allclose(outputs["result0"], np.sin(inputs[0].sum(0) + inputs[0] * inputs[2]), atol=1e-5)
+
+
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_inputs_and_outputs_of_every_size_keep_their_values(podium, hosts):
+    program, inputs = negation([(3, 2), (0, 2), (1025, 1030), (70, 250), (2, 4_200_002), (5, 6), (900, 1200), (1, 2)])
+    outputs = podium.run(program, inputs, "--hosts", hosts)
+    for k, value in enumerate(inputs):
+        np.testing.assert_array_equal(outputs[f"result{k}"], -value)
 
 
 def test_every_step_runs_once(podium):

@@ -7,7 +7,7 @@ import signal
 
 import numpy as np
 import pytest
-from cluster import Job, Network, chaos, wait_until
+from cluster import Job, Network, chaos, negation, wait_until
 from harness import load_tensors
 
 FOREVER = 10**11
@@ -135,6 +135,16 @@ def test_a_machine_that_comes_back_is_taken_in_again(podium, network):
         job.wait_for("10.77.0.2 answers again")
         report, _ = stop(podium, job)
     assert (report["hosts"], report["restarts"]) == (2, 1)
+
+
+@needs_namespaces
+def test_large_tensors_cross_the_wire_to_other_machines_and_back(podium, network):
+    program, inputs = negation([(1025, 1030), (70, 250)])
+    words = run_words(podium, program, inputs, *network.flags)
+    with Job(podium, *words, prefix=network.prefix, environment=network.environment) as job:
+        job.finish(0)
+    for k, value in enumerate(inputs):
+        np.testing.assert_array_equal(load_tensors(podium.folder / "out")[f"result{k}"], -value)
 
 
 def mounting(command):

@@ -389,6 +389,31 @@ TEST(replicas_that_the_program_leaves_different_are_each_restored) {
     assert_int_equal(last_of(&self, 1, SIMULATED_WEIGHTS), second);
 }
 
+// Each tensor is larger than the relay, and a kill finds it half full.
+TEST(large_puts_and_gets_are_in_no_message_if_their_hosts_are_on_this_machine) {
+    enum { COUNT = (PD_RELAY_SLOTS + 3) * PD_CHUNK_BYTES / 4 + 7 };
+    for (int64_t fault_message = 0; fault_message < 120; fault_message += 17) {
+        PD_AUTO(job) self = {simulation_create(2, 2, (uint64_t)fault_message)};
+        simulation *world = self.world;
+        world->fault = KILLED;
+        world->fault_message = fault_message;
+        pd_tensor given = {{PD_I32, PD_DIMS(COUNT)}, PD_NEW(world->arena, int32_t, COUNT)};
+        pd_tensor fetched = {given.shape, PD_NEW(world->arena, int32_t, COUNT)};
+        for (int32_t device = 0; device < 2; device++) {
+            for (int32_t i = 0; i < COUNT; i++)
+                ((int32_t *)given.data)[i] = 2 * i + device;
+            pd_shard *shard = pd_entry_log_add_shard(world->log, device, &given.shape);
+            PD_AUTO(pd_blob) *blob = NULL;
+            assert_ok(pd_blob_copy(&given, &blob));
+            pd_entry_log_append(world->log, pd_entry_put(blob, shard, NULL), (pd_ending){0});
+            assert_ok(finish(&self, pd_entry_get(shard, &fetched, NULL)));
+            assert_int_equal(memcmp(fetched.data, given.data, pd_shape_bytes(&given.shape)), 0);
+        }
+        assert_in_range(world->message_bytes, 0, PD_INLINE_GET_BYTES);
+        assert_in_range(world->files[PD_RELAY_FILE].size, 1, PD_RELAY_SLOTS * PD_CHUNK_BYTES);
+    }
+}
+
 // The messages and bytes that one recovery takes, for each host.
 static void recover(int32_t host_count, double out_costs[2]) {
     PD_AUTO(job) self = create_far_job(host_count, host_count);
@@ -439,6 +464,7 @@ int main(void) {
         cmocka_unit_test(the_loss_of_both_copies_is_an_error_that_says_so),
         cmocka_unit_test(machines_that_leave_together_hand_over_to_the_one_that_stays),
         cmocka_unit_test(replicas_that_the_program_leaves_different_are_each_restored),
+        cmocka_unit_test(large_puts_and_gets_are_in_no_message_if_their_hosts_are_on_this_machine),
         cmocka_unit_test(recovery_costs_each_of_4096_hosts_no_more_than_each_of_256),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
