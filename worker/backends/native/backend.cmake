@@ -9,7 +9,8 @@ elseif(PODIUM_STATIC_LLVM)
     execute_process(COMMAND ${PODIUM_LLVM_CONFIG} --link-static --libfiles --system-libs orcjit passes native
                     OUTPUT_VARIABLE llvm_library COMMAND_ERROR_IS_FATAL ANY)
     separate_arguments(llvm_library UNIX_COMMAND "${llvm_library} -lstdc++")
-    list(FILTER llvm_library EXCLUDE REGEX "xml2|z3") # They serve only Windows manifests and Clang's analyzer.
+    # These serve only Windows manifests and Clang's analyzer.
+    list(FILTER llvm_library EXCLUDE REGEX "^-l(xml2|z3)$|/libz3\\.so[.0-9]*$")
     if(BUILD_TESTING) # Each test program would take seconds to link.
         execute_process(COMMAND ${PODIUM_LLVM_CONFIG} --link-shared --libfiles OUTPUT_VARIABLE shared_llvm
                         OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
