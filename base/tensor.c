@@ -33,7 +33,7 @@ pd_status pd_staging_reserve(pd_staging *staging, size_t size_bytes) {
     if (staging->data && size_bytes <= staging->size_bytes)
         return NULL;
     pd_staging_destroy(staging);
-    PD_TRY(pd_tensor_allocate(size_bytes, &staging->data));
+    PD_TRY(pd_tensor_reserve(size_bytes, &staging->data));
     staging->size_bytes = size_bytes;
     return NULL;
 }

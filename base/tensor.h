@@ -153,13 +153,14 @@ pd_status pd_tensor_reserve(size_t size_bytes, void **out_data);
 // Makes new memory from another allocator as quick to fill as that.
 void pd_tensor_prepare_to_fill(void *data, size_t size_bytes);
 
-// Memory that tensors pass through. It is kept from one to the next, since new pages cost more than the copy.
+// Memory that tensors pass through. It starts as {0}, and is kept from one to the next, since new pages cost more than
+// the copy.
 typedef struct {
     void *data;
     size_t size_bytes;
 } pd_staging;
 
-// Makes it at least this large, with any content. It starts zeroed. Fails with PD_ERROR_LIMIT.
+// Makes it at least this large, with any content. Fails with PD_ERROR_LIMIT.
 pd_status pd_staging_reserve(pd_staging *staging, size_t size_bytes);
 void pd_staging_destroy(pd_staging *staging);
 

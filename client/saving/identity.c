@@ -71,11 +71,10 @@ static const char *scalar_text(const pd_tensor *value, pd_arena *arena) {
     return NULL;
 }
 
-static pd_status describe_value(const pd_first_value *first, pd_arena *arena, const char **out_text,
-                                pd_finiteness *out_finiteness) {
-    PD_AUTO(pd_staging) staging = {0};
+static pd_status describe_value(const pd_first_value *first, pd_staging *staging, pd_arena *arena,
+                                const char **out_text, pd_finiteness *out_finiteness) {
     pd_tensor value;
-    PD_TRY(pd_first_value_read(first, &staging, &value));
+    PD_TRY(pd_first_value_read(first, staging, &value));
     const char *text = pd_dims_product(value.shape.dims) == 1 ? scalar_text(&value, arena) : NULL;
     if (!text)
         text = digest_text(pd_digest_of((pd_bytes){value.data, pd_shape_bytes(&value.shape)}), arena);
@@ -84,8 +83,9 @@ static pd_status describe_value(const pd_first_value *first, pd_arena *arena, co
     return NULL;
 }
 
-static pd_status describe_argument(const pd_job_sources *sources, size_t index, bool allows_unknown, pd_arena *arena,
-                                   pd_job_fact *out_fact, pd_finiteness *out_finiteness) {
+static pd_status describe_argument(const pd_job_sources *sources, size_t index, bool allows_unknown,
+                                   pd_staging *staging, pd_arena *arena, pd_job_fact *out_fact,
+                                   pd_finiteness *out_finiteness) {
     const pd_plan_tensor *argument = &sources->plan->arguments.items[index];
     const pd_first_value *first = &sources->values[index];
     const char *title = pd_state_tensor_title(&(pd_state_tensor){argument->name, first->model_name}, arena);
@@ -96,7 +96,7 @@ static pd_status describe_argument(const pd_job_sources *sources, size_t index, 
     }
     *out_fact = (pd_job_fact){argument->name, UNKNOWN_VALUE,
                               .description = pd_arena_format(arena, "%s of %s", title, sources->values_title)};
-    PD_AUTO(pd_failure) *failure = describe_value(first, arena, &out_fact->value, out_finiteness);
+    PD_AUTO(pd_failure) *failure = describe_value(first, staging, arena, &out_fact->value, out_finiteness);
     return allows_unknown ? NULL : PD_MOVE(failure);
 }
 
@@ -108,11 +108,12 @@ pd_status pd_identity_read(const pd_job_sources *sources, bool allows_unknown, p
     pd_job_fact fact;
     PD_TRY(describe_program(sources, allows_unknown, arena, &fact));
     PD_PUSH(arena, out_identity->facts, fact);
+    PD_AUTO(pd_staging) staging = {0};
     size_t state_count = 0, carry_count = 0;
     for (size_t i = 0; i < plan->arguments.count; i++) {
         const pd_plan_tensor *argument = &plan->arguments.items[i];
         if (pd_role_is_given(argument->role)) {
-            PD_TRY(describe_argument(sources, i, allows_unknown, arena, &fact, &finiteness[i]));
+            PD_TRY(describe_argument(sources, i, allows_unknown, &staging, arena, &fact, &finiteness[i]));
             PD_PUSH(arena, out_identity->facts, fact);
         }
         for (size_t k = 0; k < argument->components.count; k++)
@@ -132,10 +133,11 @@ pd_status pd_identity_is_new_setting(const pd_first_value *first, const pd_manif
     if (!first->is_given || pd_dims_product(first->value.shape.dims) != 1)
         return NULL;
     PD_AUTO(pd_arena) *arena = pd_arena_create();
+    PD_AUTO(pd_staging) staging = {0};
     const char *saved_text, *first_text;
     pd_finiteness finiteness;
-    PD_TRY(describe_value(&(pd_first_value){.value = *saved}, arena, &saved_text, &finiteness));
-    PD_TRY(describe_value(first, arena, &first_text, &finiteness));
+    PD_TRY(describe_value(&(pd_first_value){.value = *saved}, &staging, arena, &saved_text, &finiteness));
+    PD_TRY(describe_value(first, &staging, arena, &first_text, &finiteness));
     for (const pd_job_fact *was = manifest->facts.items; was < manifest->facts.items + manifest->facts.count; was++)
         if (!strcmp(was->name, name))
             *out_is_new = !strcmp(was->value, saved_text) && strcmp(was->value, first_text) != 0;

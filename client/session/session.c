@@ -13,6 +13,7 @@ enum {
     RUNS_IN_FLIGHT = 3,
     GRACE_IN_RUNS = 3,
     MOST_SNAPSHOT_MS = 10 * 60 * 1000,
+    PUT_BATCH_BYTES = 16 << 20, // Smaller tensors travel together, up to about this much.
 };
 
 pd_session *pd_session_create(const pd_runtime_options *options) {
@@ -147,7 +148,7 @@ static pd_status put(pd_session *session, pd_instance *instance, int32_t argumen
     pd_instance_put(instance, argument, blob, (pd_ending){&done, .halts = true});
     // A put that fails halts what follows it, so one with a copy of its own need not cost a round trip.
     session->unawaited_bytes += pd_shape_bytes(&value->shape);
-    if (session->options.snapshot_ms && session->unawaited_bytes < PD_SESSION_BATCH_BYTES)
+    if (session->options.snapshot_ms && session->unawaited_bytes < PUT_BATCH_BYTES)
         return NULL;
     session->unawaited_bytes = 0;
     return pd_session_await(session, done);

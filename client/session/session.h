@@ -20,8 +20,6 @@ pd_status pd_session_run(pd_session *session, pd_session_work *work, void *conte
 pd_status pd_session_load(pd_session *session, const pd_plan *plan, const pd_load_options *options,
                           pd_instance **out_instance);
 
-enum { PD_SESSION_BATCH_BYTES = 16 << 20 }; // Smaller tensors travel together, up to about this much.
-
 // `value` is the whole argument, of exactly its shape. It may still be on its way when the call returns, so the last
 // put is followed by the second call, which waits for them all.
 pd_status pd_session_put(pd_session *session, pd_instance *instance, int32_t argument, const pd_tensor *value);

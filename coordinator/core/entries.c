@@ -42,9 +42,8 @@ static size_t box_bytes(const pd_shard *shard) { return 3 * (size_t)shard->rank 
 
 static int64_t *extra_of(pd_log_entry *entry) { return (int64_t *)(entry->uses + entry->use_count); }
 
-// Writes a box's numbers and returns their end. A null start and extent are those of the whole.
-static int64_t *write_box(int64_t *numbers, int rank, const int64_t *dims, const pd_dims *start,
-                          const pd_dims *extent) {
+int64_t *pd_write_box_numbers(int64_t *numbers, int rank, const int64_t *dims, const pd_dims *start,
+                              const pd_dims *extent) {
     assert(!extent || extent->count == rank);
     for (int axis = 0; axis < rank; axis++) {
         numbers[axis] = dims[axis];
@@ -64,7 +63,7 @@ static int64_t *use_box(pd_log_entry *entry, size_t index, pd_shard *shard, bool
     const pd_dims *start = NULL;
     if (region)
         start = writes ? &region->target_start : &region->source_start;
-    int64_t *end = write_box(numbers, shard->rank, shard->dims, start, region ? &region->extent : NULL);
+    int64_t *end = pd_write_box_numbers(numbers, shard->rank, shard->dims, start, region ? &region->extent : NULL);
     use->reads = !writes || pd_shard_use_bytes(use) < shard->size_bytes;
     return end;
 }
@@ -78,7 +77,7 @@ static pd_log_entry *create_transfer(pd_log_kind kind, pd_shard *shard, bool wri
     const pd_dims *start = NULL;
     if (region)
         start = writes ? &region->source_start : &region->target_start;
-    write_box(entry->outer_numbers, shard->rank, outer->dims.at, start, region ? &region->extent : NULL);
+    pd_write_box_numbers(entry->outer_numbers, shard->rank, outer->dims.at, start, region ? &region->extent : NULL);
     return entry;
 }
 

@@ -403,6 +403,9 @@ pd_log_entry *pd_entry_mark(pd_loaded_plan *loaded);
 // Takes the first `step_count` steps off a run, as an entry of their own.
 pd_log_entry *pd_entry_split_run(pd_log_entry *run, int64_t step_count);
 size_t pd_shard_use_bytes(const pd_shard_use *use);
+// Writes a box's numbers, as in pd_entry_box, and returns their end. A null start and extent are those of the whole.
+int64_t *pd_write_box_numbers(int64_t *numbers, int rank, const int64_t *dims, const pd_dims *start,
+                              const pd_dims *extent);
 
 // The rest is between the files of the log.
 

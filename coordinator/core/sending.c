@@ -152,11 +152,10 @@ static pd_entry_box box_of(const round_maker *self, const pd_shard *shard, int64
     return (pd_entry_box){shard->id, address.host, address.core, shard->dtype, {numbers, 3 * (size_t)shard->rank}};
 }
 
-// Those of the box that is all of a tensor.
-static int64_t *whole_numbers(const int64_t *dims, size_t rank, pd_arena *arena) {
-    int64_t *numbers = PD_NEW(arena, int64_t, 3 * rank);
-    for (size_t axis = 0; axis < rank; axis++)
-        numbers[axis] = numbers[2 * rank + axis] = dims[axis];
+// A null box is the whole tensor.
+static int64_t *numbers_of(const round_maker *self, int rank, const int64_t *dims, const pd_box *box) {
+    int64_t *numbers = PD_NEW(self->scratch, int64_t, 3 * (size_t)rank);
+    pd_write_box_numbers(numbers, rank, dims, box ? &box->start : NULL, box ? &box->extent : NULL);
     return numbers;
 }
 
@@ -200,11 +199,7 @@ static pd_box narrow_to_next_part(round_maker *self, pd_entry_box *box) {
     if (pd_entry_box_bytes(box) <= PD_CHUNK_BYTES)
         return whole;
     pd_box part = pd_box_part(&whole, (int64_t)(PD_CHUNK_BYTES / pd_dtype_bytes(box->dtype)), self->log->next_part);
-    size_t list_bytes = (size_t)part.start.count * sizeof(int64_t);
-    int64_t *numbers = PD_NEW(self->scratch, int64_t, box->numbers.count);
-    memcpy(mempcpy(mempcpy(numbers, box->numbers.items, list_bytes), part.start.at, list_bytes), part.extent.at,
-           list_bytes);
-    box->numbers.items = numbers;
+    box->numbers.items = numbers_of(self, part.start.count, box->numbers.items, &part);
     return part;
 }
 
@@ -234,7 +229,7 @@ static bool is_relayed(const round_maker *self, const pd_log_entry *entry) {
 static pd_relayed_part *take_slot(round_maker *self, pd_entry *part) {
     pd_relay *relay = &self->log->relay;
     pd_dims extent = pd_entry_box_part(part->boxes.items).extent;
-    part->boxes.items[1].numbers.items = whole_numbers(extent.at, (size_t)extent.count, self->scratch);
+    part->boxes.items[1].numbers.items = numbers_of(self, extent.count, extent.at, NULL);
     int32_t slot = (relay->first + relay->count++) % PD_RELAY_SLOTS;
     part->path = self->log->store->paths[PD_RELAY_FILE];
     part->address = (int64_t)slot * PD_CHUNK_BYTES;
@@ -388,7 +383,7 @@ static void add_exchange(round_maker *self, const pd_log_entry *entry) {
     for (size_t i = 0; i < entry->use_count; i++) {
         const pd_shard *shard = entry->uses[i].shard;
         pd_stored_copy copy = entry->stored_copies[i];
-        pd_entry_box own = box_of(self, shard, whole_numbers(shard->dims, (size_t)shard->rank, self->scratch));
+        pd_entry_box own = box_of(self, shard, numbers_of(self, shard->rank, shard->dims, NULL));
         pd_entry_box stored = {copy.offset, log->stores.items[copy.store].host, PD_IN_FILE, own.dtype, own.numbers};
         pd_entry_box ends[] = {entry->uses[i].reads ? own : stored, entry->uses[i].reads ? stored : own};
         for (int side = 0; side < 2; side++) {
